@@ -1,0 +1,123 @@
+//! What a thread is blocking on, read from its registers as it leaves the CPU.
+
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::StackTrace;
+use aya_ebpf::programs::BtfTracePointContext;
+use aya_ebpf::programs::tracing::StackIdContext;
+use profiler_ebpf::wire::{Field, Pause, SYSCALL_COUNT, arguments, state, target};
+
+use crate::kernel::{config, current_task, read, read_user, user_registers};
+use crate::targets::{self, Object};
+use crate::tasks::{self, Thread};
+
+const NANOS_PER_MILLI: u64 = 1_000_000;
+
+#[map]
+static STACKS: StackTrace = StackTrace::with_max_entries(2048, 0);
+
+#[inline(always)]
+pub fn describe(ctx: &BtfTracePointContext, task: u64, thread: &mut Thread) {
+    let registers = user_registers();
+    let pause = &mut thread.turn.pause;
+    pause.syscall = read(registers, Field::RegsSyscall);
+    let object = if pause.syscall >= 0 {
+        read_arguments(task, registers, thread.turn.stopped, pause)
+    } else if pause.state == state::IO_WAIT {
+        Object::of_inode(thread.paged_inode)
+    } else {
+        Object::NONE
+    };
+    targets::describe(object, thread.turn.pid, pause);
+    // Unwinding costs microseconds, and for an ordinary sleep the syscall says it all.
+    if pause.state != state::SLEEPING || pause.target == target::FILE || pause.syscall < 0 {
+        pause.stack = ctx.get_stackid(&STACKS, 0).unwrap_or(-1) as i32;
+    }
+}
+
+#[inline(always)]
+fn read_arguments(task: u64, registers: u64, time: u64, pause: &mut Pause) -> Object {
+    let number = pause.syscall as usize;
+    if number >= SYSCALL_COUNT {
+        return Object::NONE;
+    }
+    let arg = |field| read::<u64>(registers, field);
+    let first = arg(Field::RegsArg1);
+    let shape = config(|config| &config.syscall_arguments[number % SYSCALL_COUNT]);
+    let descriptor = match shape {
+        arguments::DESCRIPTOR => first as u32,
+        arguments::PATH => {
+            return Object::of_dentry(read(read(task, Field::TaskLookup), Field::LookupDentry));
+        }
+        arguments::FUTEX => {
+            pause.target = target::FUTEX;
+            pause.target_key = first;
+            pause.timeout_ns = futex_timeout(arg(Field::RegsArg2), arg(Field::RegsArg4), time);
+            return Object::NONE;
+        }
+        arguments::POLL | arguments::PPOLL => {
+            pause.timeout_ns = if shape == arguments::POLL {
+                milliseconds(arg(Field::RegsArg3))
+            } else {
+                timespec(arg(Field::RegsArg3))
+            };
+            if arg(Field::RegsArg2) as u32 == 0 {
+                pause.target = target::TIMER;
+                return Object::NONE;
+            }
+            read_user(first)
+        }
+        arguments::SELECT => {
+            // glibc gives the kernel a timespec; a bare timeval reads a little short.
+            pause.timeout_ns = timespec(arg(Field::RegsArg5));
+            if first as u32 == 0 {
+                pause.target = target::TIMER;
+                return Object::NONE;
+            }
+            first as u32 - 1
+        }
+        arguments::EPOLL => {
+            pause.timeout_ns = milliseconds(arg(Field::RegsArg4));
+            return Object::NONE;
+        }
+        _ => return Object::NONE,
+    };
+    Object::of_descriptor(task, descriptor)
+}
+
+#[inline(always)]
+fn futex_timeout(operation: u64, timeout: u64, time: u64) -> u64 {
+    const WAIT_BITSET: u64 = 9;
+    const CLOCK_REALTIME: u64 = 256;
+    let given = timespec(timeout);
+    if given == 0 || operation & 0x7f != WAIT_BITSET {
+        given
+    } else if operation & CLOCK_REALTIME != 0 {
+        // A wall-clock deadline, which probes cannot compare with anything.
+        u64::MAX
+    } else {
+        given.saturating_sub(time).max(1)
+    }
+}
+
+#[inline(always)]
+fn timespec(address: u64) -> u64 {
+    if address == 0 {
+        return 0;
+    }
+    let [seconds, nanos]: [u64; 2] = read_user(address);
+    seconds * 1_000_000_000 + nanos
+}
+
+#[inline(always)]
+fn milliseconds(argument: u64) -> u64 {
+    (argument as i32).max(0) as u64 * NANOS_PER_MILLI
+}
+
+/// A page fault has no argument that names its file, so remember whose pages the thread asked for.
+#[btf_tracepoint(function = "mm_filemap_add_to_page_cache")]
+pub fn mm_filemap_add_to_page_cache(ctx: BtfTracePointContext) -> u32 {
+    if let Some(thread) = tasks::followed(current_task()) {
+        thread.paged_inode = read(read(ctx.arg(0), Field::PageMapping), Field::MappingInode);
+    }
+    0
+}

@@ -1,0 +1,171 @@
+//! Names the file or socket that a thread blocks on, while the thread still holds it.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{LruHashMap, PerCpuArray};
+use profiler_ebpf::wire::{Field, File, NAME_BYTES, PATH_BYTES, Pause, Socket, tag, target};
+
+use crate::kernel::{offset, read, read_at};
+use crate::{disk, events};
+
+const MAX_PATH_DEPTH: usize = 24;
+/// Spreads a key's second part over the bits that inode numbers and addresses leave alone.
+const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The keys that user space has been told about.
+#[map]
+static DESCRIBED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16_384, 0);
+
+/// Too large for the stack.
+#[map]
+static SCRATCH: PerCpuArray<File> = PerCpuArray::with_max_entries(1, 0);
+
+#[derive(Clone, Copy)]
+pub struct Object {
+    dentry: u64,
+    /// 0 unless it was reached through a descriptor.
+    file: u64,
+}
+
+impl Object {
+    pub const NONE: Self = Self::of_dentry(0);
+
+    #[inline(always)]
+    pub const fn of_dentry(dentry: u64) -> Self {
+        Self { dentry, file: 0 }
+    }
+
+    #[inline(always)]
+    pub fn of_inode(inode: u64) -> Self {
+        match read::<u64>(inode, Field::InodeAliases) {
+            0 => Self::NONE,
+            alias => Self::of_dentry(alias - offset(Field::DentryAlias)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_descriptor(task: u64, descriptor: u32) -> Self {
+        let table = read(read(task, Field::TaskFiles), Field::FilesTable);
+        if descriptor >= read(table, Field::TableSize) {
+            return Self::NONE;
+        }
+        let file = read_at(read::<u64>(table, Field::TableEntries) + u64::from(descriptor) * 8);
+        Self {
+            dentry: read(file, Field::FileDentry),
+            file,
+        }
+    }
+}
+
+#[inline(always)]
+pub fn describe(object: Object, pid: u32, pause: &mut Pause) {
+    const FIFO: u16 = 1;
+    const CHARACTER_DEVICE: u16 = 2;
+    const DIRECTORY: u16 = 4;
+    const BLOCK_DEVICE: u16 = 6;
+    const REGULAR: u16 = 8;
+    const SOCKET: u16 = 12;
+    if object.dentry == 0 {
+        return;
+    }
+    let inode = read(object.dentry, Field::DentryInode);
+    match read::<u16>(inode, Field::InodeMode) >> 12 {
+        FIFO => pause.target = target::PIPE,
+        CHARACTER_DEVICE => pause.target = target::DEVICE,
+        SOCKET => describe_socket(object.file, pause),
+        REGULAR | DIRECTORY | BLOCK_DEVICE => describe_file(object.dentry, inode, pid, pause),
+        _ => {}
+    }
+}
+
+#[inline(always)]
+fn describe_socket(file: u64, pause: &mut Pause) {
+    const INET: u16 = 2;
+    const INET6: u16 = 10;
+    let sock = read(read(file, Field::FilePrivate), Field::SocketSock);
+    let family = read(sock, Field::SockFamily);
+    let address: [u64; 2] = match family {
+        INET => [read::<u32>(sock, Field::SockPeerV4).into(), 0],
+        INET6 => read(sock, Field::SockPeerV6),
+        _ => {
+            pause.target = target::LOCAL_SOCKET;
+            return;
+        }
+    };
+    let port: u16 = read(sock, Field::SockPeerPort);
+    let key = (address[0].wrapping_mul(MIXER) ^ address[1]).wrapping_mul(MIXER) ^ u64::from(port);
+    pause.target = target::NETWORK_SOCKET;
+    pause.target_key = key;
+    if DESCRIBED.get_ptr(key).is_none() {
+        let event = Socket {
+            tag: tag::SOCKET,
+            family,
+            port: port.to_ne_bytes(),
+            key,
+            address: bytemuck::must_cast(address),
+        };
+        announce(key, &event);
+    }
+}
+
+#[inline(always)]
+fn describe_file(dentry: u64, inode: u64, pid: u32, pause: &mut Pause) {
+    let superblock = read(inode, Field::InodeSuper);
+    let device: u32 = read(superblock, Field::SuperDevice);
+    let key = u64::from(device).wrapping_mul(MIXER) ^ read::<u64>(inode, Field::InodeNumber);
+    pause.target = target::FILE;
+    pause.target_key = key;
+    if DESCRIBED.get_ptr(key).is_some() {
+        return;
+    }
+    let Some(event) = SCRATCH.get_ptr_mut(0) else {
+        return;
+    };
+    // SAFETY: the entry is this CPU's own, and a context switch cannot be interrupted by another.
+    let event = unsafe { &mut *event };
+    event.tag = tag::FILE;
+    event.pid = pid;
+    event.key = key;
+    event.device = device;
+    let block_device = read(superblock, Field::SuperBlockDevice);
+    event.disk = disk::watch(read(block_device, Field::BlockDeviceDisk));
+    read_names(dentry, event);
+    announce(key, event);
+}
+
+#[inline(always)]
+fn announce<T>(key: u64, event: &T) {
+    if events::send(event) {
+        let _ = DESCRIBED.insert(key, 0, 0);
+    }
+}
+
+#[inline(always)]
+fn read_names(mut dentry: u64, event: &mut File) {
+    event.complete = 0;
+    event.names_len = 0;
+    for _ in 0..MAX_PATH_DEPTH {
+        let parent = read(dentry, Field::DentryParent);
+        if parent == dentry {
+            event.complete = 1;
+            return;
+        }
+        // SAFETY: the pointer comes from a reference. Going through memory makes the verifier
+        // forget the length, so that it checks one path through the loop and not thousands.
+        let used = unsafe { core::ptr::read_volatile(&raw const event.names_len) } as usize;
+        if used >= PATH_BYTES {
+            return;
+        }
+        let name: u64 = read(dentry, Field::DentryName);
+        // SAFETY: `names` has room for a whole name after any `used` below `PATH_BYTES`.
+        let written = unsafe {
+            let free = event.names.as_mut_ptr().add(used);
+            bpf_probe_read_kernel_str(free.cast(), NAME_BYTES as u32, name as *const _)
+        };
+        if written <= 0 {
+            return;
+        }
+        event.names_len = used as u32 + written as u32;
+        dentry = parent;
+    }
+}

@@ -1,0 +1,35 @@
+//! Distributions of waiting times.
+
+use hdrhistogram::Histogram;
+
+use super::report::Latencies;
+use crate::timeline::{Nanos, seconds};
+
+const SIGNIFICANT_DIGITS: u8 = 2;
+
+/// Holds no memory until something is recorded.
+#[derive(Default)]
+pub struct Distribution(Option<Histogram<u64>>);
+
+impl Distribution {
+    pub fn record(&mut self, duration: Nanos) {
+        if self.0.is_none() {
+            self.0 = Histogram::new(SIGNIFICANT_DIGITS).ok();
+        }
+        if let Some(histogram) = &mut self.0 {
+            // It grows to hold any value that a duration can have.
+            let _ = histogram.record(duration as u64);
+        }
+    }
+
+    pub fn summary(&self) -> Option<Latencies> {
+        let histogram = self.0.as_ref()?;
+        let at = |quantile| seconds(histogram.value_at_quantile(quantile) as Nanos);
+        Some(Latencies {
+            count: histogram.len(),
+            p50_s: at(0.5),
+            p99_s: at(0.99),
+            max_s: at(1.0),
+        })
+    }
+}

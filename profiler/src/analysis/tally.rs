@@ -1,0 +1,100 @@
+//! Adds up blamed time by cause and subject.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::Cause;
+use super::blame::{Blame, Subject};
+use super::latency::Distribution;
+use super::walk::Piece;
+use crate::recording::Target;
+use crate::timeline::{Activity, Nanos, Other, SECOND, ThreadId, Timeline};
+
+/// Threads are grouped by name, so that eight workers with one story are told once.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub cause: Cause,
+    pub subject: Subject,
+    pub thread_name: String,
+}
+
+#[derive(Default)]
+pub struct Total {
+    pub seconds: f64,
+    pub threads: BTreeSet<ThreadId>,
+    pub seconds_by_file: BTreeMap<u64, f64>,
+    /// Each whole wait of which some part was blamed.
+    pub waits: Distribution,
+    /// From the end of the chain to the trainer.
+    pub seconds_by_chain: BTreeMap<Vec<ThreadId>, f64>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub totals: BTreeMap<Key, Total>,
+    counted_waits: HashSet<(ThreadId, Nanos)>,
+    /// The first rival to be seen under each name stands for all.
+    rivals: BTreeMap<(bool, String), Other>,
+}
+
+impl Tally {
+    pub fn add_plain(&mut self, (cause, subject): Blame, seconds: f64) {
+        let key = Key {
+            cause,
+            subject,
+            thread_name: String::new(),
+        };
+        self.totals.entry(key).or_default().seconds += seconds;
+    }
+
+    pub fn add(&mut self, timeline: &Timeline, (cause, mut subject): Blame, piece: &Piece) {
+        let thread = piece.chain.thread;
+        if let Subject::Rival(rival) = &mut subject {
+            let name = (matches!(rival, Other::Thread(_)), name_of(timeline, *rival));
+            *rival = *self.rivals.entry(name).or_insert(*rival);
+        }
+        let thread_name = match subject {
+            Subject::Code | Subject::Wait(..) => timeline.threads[thread].name.clone(),
+            _ => String::new(),
+        };
+        let total = self
+            .totals
+            .entry(Key {
+                cause,
+                subject,
+                thread_name,
+            })
+            .or_default();
+        let seconds = piece.idle_nanos() / SECOND as f64;
+        total.seconds += seconds;
+        total.threads.insert(thread);
+        *total
+            .seconds_by_chain
+            .entry(piece.chain.threads().collect())
+            .or_default() += seconds;
+        let Some(segment) = piece.segment.filter(|_| subject != Subject::Code) else {
+            return;
+        };
+        if let Activity::Blocked(block) = segment.activity {
+            if block.target == Target::File {
+                *total.seconds_by_file.entry(block.key).or_default() += seconds;
+            }
+            if self.counted_waits.insert((thread, segment.span.start)) {
+                total.waits.record(block.duration);
+            }
+        }
+    }
+}
+
+pub fn name_of(timeline: &Timeline, other: Other) -> String {
+    match other {
+        Other::Thread(id) => timeline.threads[id].name.clone(),
+        Other::Outsider(pid) | Other::Kernel(pid) => {
+            let outsider = timeline.catalog.outsiders.get(&pid);
+            outsider.map_or_else(
+                || format!("process {pid}"),
+                |outsider| outsider.name.clone(),
+            )
+        }
+        Other::Interrupt | Other::Idle | Other::Unknown => String::new(),
+    }
+}

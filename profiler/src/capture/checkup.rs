@@ -1,0 +1,85 @@
+//! Tries each thing that a recording depends on, the same way that recording does.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::link::{self, Prompt};
+use super::nvml::Sampler;
+use crate::recording::GpuReadings;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Fine,
+    /// Recording works, but sees less.
+    Limited,
+    /// Recording does not work.
+    Blocked,
+}
+
+pub struct Check {
+    pub subject: String,
+    pub outcome: Outcome,
+    pub detail: String,
+}
+
+impl Check {
+    fn new(subject: &str, outcome: Outcome, detail: impl Into<String>) -> Self {
+        Self {
+            subject: subject.to_owned(),
+            outcome,
+            detail: detail.into(),
+        }
+    }
+}
+
+pub fn check_machine() -> Result<Vec<Check>> {
+    Ok(super::runtime()?.block_on(async {
+        let mut checks = check_probes().await;
+        checks.extend(check_gpus().await);
+        checks
+    }))
+}
+
+async fn check_probes() -> Vec<Check> {
+    const SUBJECT: &str = "eBPF probes";
+    match link::open(Prompt::OnTerminal).await {
+        Ok((_, first)) => {
+            let loaded = Check::new(SUBJECT, Outcome::Fine, "loaded and attached");
+            let limits = first.warnings.into_iter();
+            let limits = limits.map(|warning| Check::new(SUBJECT, Outcome::Limited, warning));
+            std::iter::once(loaded).chain(limits).collect()
+        }
+        Err(error) => vec![Check::new(SUBJECT, Outcome::Blocked, format!("{error:#}"))],
+    }
+}
+
+async fn check_gpus() -> Vec<Check> {
+    const SUBJECT: &str = "NVML";
+    let (batches, mut incoming) = mpsc::channel(1);
+    let mut sampler = Sampler::start(None, batches);
+    if let Err(error) = sampler.wait_for_start().await {
+        return vec![Check::new(SUBJECT, Outcome::Blocked, format!("{error:#}"))];
+    }
+    let Ok(Some(batch)) = timeout(Duration::from_secs(2), incoming.recv()).await else {
+        let detail = "does not answer, so idle time would come from the CUDA probes alone. Check \
+                      that `nvidia-smi` works";
+        return vec![Check::new(SUBJECT, Outcome::Limited, detail)];
+    };
+    batch.gpus.iter().map(check_gpu).collect()
+}
+
+fn check_gpu(gpu: &GpuReadings) -> Check {
+    let subject = format!("GPU {}", gpu.index);
+    let identity = format!("{}, {}", gpu.name, gpu.uuid);
+    if gpu.polls.is_empty() && gpu.samples.is_empty() {
+        let detail = format!(
+            "{identity}: NVML gives no utilisation, as under MIG, so idle time would come from \
+             the CUDA probes alone"
+        );
+        return Check::new(&subject, Outcome::Limited, detail);
+    }
+    Check::new(&subject, Outcome::Fine, identity)
+}

@@ -1,0 +1,142 @@
+//! The driver functions that are probed, and where a given library has them.
+
+use std::fs::File;
+
+use anyhow::Result;
+use object::elf::{FileHeader64, PT_LOAD, SHT_DYNSYM};
+use object::read::elf::{FileHeader, ProgramHeader, Sym};
+use object::{Endianness, ReadCache};
+
+use super::wire::stream_in::{ARG1, ARG2, ARG4, ARG9, LAUNCH_CONFIG};
+use crate::recording::Call;
+
+const NO_STREAM: u8 = 0;
+/// Suffixes of the variants for which stream 0 is the calling thread's own.
+const PER_THREAD: [&str; 2] = ["_ptsz", "_ptds"];
+
+/// Launches come first, because they are attached in this order and matter most.
+const FUNCTIONS: &[(&str, Call, u8)] = &[
+    ("cuLaunchKernel", Call::Launch, ARG9),
+    ("cuLaunchKernelEx", Call::Launch, LAUNCH_CONFIG),
+    ("cuGraphLaunch", Call::Launch, ARG2),
+    ("cuLaunchCooperativeKernel", Call::Launch, ARG9),
+    ("cuStreamSynchronize", Call::WaitForStream, ARG1),
+    ("cuCtxSynchronize", Call::WaitForContext, NO_STREAM),
+    ("cuCtxSynchronize_v2", Call::WaitForContext, NO_STREAM),
+    ("cuEventSynchronize", Call::WaitForEvent, NO_STREAM),
+    ("cuMemcpyDtoHAsync_v2", Call::Copy, ARG4),
+    ("cuMemcpyHtoDAsync_v2", Call::Copy, ARG4),
+    ("cuMemcpyDtoDAsync_v2", Call::Copy, ARG4),
+    ("cuMemcpyAsync", Call::Copy, ARG4),
+    ("cuMemcpyBatchAsync", Call::Copy, NO_STREAM),
+    ("cuMemcpyDtoH_v2", Call::BlockingCopy, NO_STREAM),
+    ("cuMemcpyHtoD_v2", Call::Copy, NO_STREAM),
+    ("cuMemcpy", Call::Copy, NO_STREAM),
+];
+const VARIANTS: usize = PER_THREAD.len() + 1;
+
+/// One variant of one function.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Symbol(u32);
+
+impl Symbol {
+    pub fn from_id(id: u32) -> Option<Self> {
+        ((id as usize) < FUNCTIONS.len() * VARIANTS).then_some(Self(id))
+    }
+
+    fn named(name: &[u8]) -> Option<Self> {
+        let mut all = (0..).map_while(Self::from_id);
+        name.starts_with(b"cu")
+            .then(|| all.find(|symbol| symbol.has_name(name)))?
+    }
+
+    fn has_name(self, name: &[u8]) -> bool {
+        name.strip_prefix(self.function().0.as_bytes()) == Some(self.suffix().as_bytes())
+    }
+
+    fn function(self) -> (&'static str, Call, u8) {
+        FUNCTIONS[self.0 as usize / VARIANTS]
+    }
+
+    fn suffix(self) -> &'static str {
+        let variant = (self.0 as usize % VARIANTS).checked_sub(1);
+        variant.map_or("", |variant| PER_THREAD[variant])
+    }
+
+    pub fn id(self) -> u32 {
+        self.0
+    }
+
+    pub fn name(self) -> String {
+        [self.function().0, self.suffix()].concat()
+    }
+
+    pub fn call(self) -> Call {
+        self.function().1
+    }
+
+    pub fn cookie(self) -> u64 {
+        u64::from(self.0) << 8 | u64::from(self.function().2)
+    }
+
+    /// Gives the several handles of a default stream one number.
+    pub fn stream(self, handle: u64, tid: u32) -> u64 {
+        const LEGACY: u64 = 1;
+        const THREAD_DEFAULT: u64 = 2;
+        match handle {
+            0 if self.suffix().is_empty() => 0,
+            LEGACY => 0,
+            0 | THREAD_DEFAULT => tid.into(),
+            other => other,
+        }
+    }
+
+    /// The kernel or graph that a launch runs.
+    pub fn launched(self, args: [u64; 3]) -> u64 {
+        match self.function() {
+            (_, Call::Launch, LAUNCH_CONFIG) => args[1],
+            (_, Call::Launch, _) => args[0],
+            _ => 0,
+        }
+    }
+
+    pub fn bytes(self, args: [u64; 3]) -> u64 {
+        let name = self.function().0;
+        let has_size = name.starts_with("cuMemcpy") && !name.contains("Batch");
+        if has_size { args[2] } else { 0 }
+    }
+}
+
+/// The file offset of each probed function that the library defines. Aliases count once.
+pub fn locate(library: &File) -> Result<Vec<(Symbol, u64)>> {
+    // Read, not mapped: its owner could truncate the file under a mapping.
+    let data = &ReadCache::new(library);
+    let header = FileHeader64::<Endianness>::parse(data)?;
+    let endian = header.endian()?;
+    let segments = header.program_headers(endian, data)?;
+    let file_offset = |address: u64| {
+        let mut loaded = segments
+            .iter()
+            .filter(|segment| segment.p_type(endian) == PT_LOAD);
+        loaded.find_map(|segment| {
+            let within = address.checked_sub(segment.p_vaddr(endian))?;
+            (within < segment.p_filesz(endian))
+                .then(|| segment.p_offset(endian).checked_add(within))?
+        })
+    };
+    let table = header
+        .sections(endian, data)?
+        .symbols(endian, data, SHT_DYNSYM)?;
+    let mut found: Vec<_> = table
+        .iter()
+        .filter(|entry| entry.is_definition(endian, table.strings()))
+        .filter_map(|entry| {
+            let symbol = Symbol::named(table.symbol_name(endian, entry).ok()?)?;
+            Some((symbol, file_offset(entry.st_value(endian))?))
+        })
+        .collect();
+    found.sort_unstable_by_key(|&(symbol, offset)| (offset, symbol));
+    found.dedup_by_key(|&mut (_, offset)| offset);
+    found.sort_unstable();
+    Ok(found)
+}

@@ -1,0 +1,277 @@
+//! Turns the probes' events into records.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use aya::maps::{MapData, PerCpuArray, StackTraceMap};
+use bytemuck::Pod;
+
+use super::cuda_symbols::Symbol;
+use super::kernel_stacks::KernelStacks;
+use super::places::Places;
+use super::syscalls::Syscalls;
+use super::uprobes::Attacher;
+use super::wire::{self, counter, party, state, tag, target};
+use crate::capture::{now, text_of};
+use crate::recording::{
+    Batch, Call, Change, CudaCall, DiskRequest, Loss, Operation, Outsider, Party, Peer, State,
+    Target, TaskChange, Turn,
+};
+
+pub struct Decoder {
+    stacks: KernelStacks,
+    places: Places,
+    syscalls: Syscalls,
+    attacher: Attacher,
+    outsiders: HashMap<u32, [u8; 16]>,
+    process_of: HashMap<u32, u32>,
+    cuda_users: HashSet<u32>,
+    /// Forks of a process that had used CUDA. They inherit the library but cannot use it.
+    barred_from_cuda: HashSet<u32>,
+    counters: PerCpuArray<MapData, u64>,
+    /// Everything that was lost up to some time.
+    lost: Loss,
+}
+
+impl Decoder {
+    pub fn new(
+        stacks: StackTraceMap<MapData>,
+        counters: PerCpuArray<MapData, u64>,
+        attacher: Attacher,
+    ) -> Self {
+        Self {
+            stacks: KernelStacks::new(stacks),
+            places: Places::default(),
+            syscalls: Syscalls::new(),
+            attacher,
+            outsiders: HashMap::new(),
+            process_of: HashMap::new(),
+            cuda_users: HashSet::new(),
+            barred_from_cuda: HashSet::new(),
+            counters,
+            lost: Loss {
+                to: now(),
+                ..Loss::default()
+            },
+        }
+    }
+
+    pub fn decode(&mut self, event: &[u8], batch: &mut Batch) {
+        match parse::<u32>(event) {
+            tag::TURN => self.turn(&parse(event), batch),
+            tag::FILE => self.places.record_file(&parse(event), batch),
+            tag::SOCKET => batch.peers.push(peer(&parse(event))),
+            tag::CUDA_CALL | tag::CUDA_RETURN => self.cuda_call(&parse(event), batch),
+            tag::DISK_REQUEST => self.disk_request(&parse(event), batch),
+            _ => self.task_change(&parse(event), batch),
+        }
+    }
+
+    pub fn count_losses(&mut self, batch: &mut Batch) {
+        let total = |counter| {
+            let per_cpu = self.counters.get(&counter, 0);
+            per_cpu.map_or(0, |per_cpu| per_cpu.iter().sum::<u64>())
+        };
+        let events = total(counter::LOST_EVENTS) + total(counter::UNFOLLOWED_THREADS);
+        let to = now();
+        if events > self.lost.events {
+            batch.losses.push(Loss {
+                from: self.lost.to,
+                to,
+                events: events - self.lost.events,
+            });
+        }
+        self.lost = Loss {
+            from: 0,
+            to,
+            events,
+        };
+    }
+
+    fn turn(&mut self, event: &wire::Turn, batch: &mut Batch) {
+        let pause = &event.pause;
+        let mut turn = Turn {
+            tid: event.tid,
+            pid: event.pid,
+            cpu: event.cpu,
+            start: event.started,
+            running_ns: event.stopped.saturating_sub(event.started),
+            state: state_of(pause.state).into(),
+            ..Turn::default()
+        };
+        let mut runnable_since = event.stopped;
+        if !matches!(pause.state, state::PREEMPTED | state::EXITED) {
+            // A wake-up can be stamped just before the switch that it races with.
+            runnable_since = event.woken.max(event.stopped);
+            turn.blocked_ns = runnable_since - event.stopped;
+            turn.set_operation(self.syscalls.operation(pause.syscall));
+            turn.set_target(target_of(pause.target));
+            turn.target_key = pause.target_key;
+            turn.timeout_us = pause.timeout_ns.div_ceil(1000).min(u32::MAX.into()) as u32;
+            turn.stack = self.stacks.record(pause.stack, batch);
+            (turn.waker, turn.waker_id) = self.party(&event.waker, batch);
+        }
+        turn.queued_ns = event.resumed.saturating_sub(runnable_since);
+        (turn.rival, turn.rival_id) = self.party(&event.rival, batch);
+        turn.set_successor(party_of(event.successor));
+        batch.turns.push(turn);
+    }
+
+    fn party(&mut self, party: &wire::Party, batch: &mut Batch) -> (i32, u32) {
+        let kind = party_of(party.kind);
+        let is_outsider = matches!(kind, Party::Outside | Party::Kernel);
+        if is_outsider && self.outsiders.insert(party.id, party.name) != Some(party.name) {
+            batch.outsiders.push(Outsider {
+                pid: party.id,
+                name: name_of(&party.name),
+            });
+        }
+        let has_id = is_outsider || kind == Party::Job;
+        (kind.into(), if has_id { party.id } else { 0 })
+    }
+
+    fn task_change(&mut self, event: &wire::TaskChange, batch: &mut Batch) {
+        let (tid, pid) = (event.tid, event.pid);
+        let change = match event.tag {
+            tag::CODE_MAPPED => {
+                if !self.barred_from_cuda.contains(&pid) {
+                    self.attacher.scan(pid);
+                }
+                return;
+            }
+            tag::FORK => {
+                let parent = self.process_of.get(&event.parent).unwrap_or(&0);
+                let inherits =
+                    self.cuda_users.contains(parent) || self.barred_from_cuda.contains(parent);
+                if tid == pid && inherits {
+                    self.barred_from_cuda.insert(pid);
+                }
+                self.process_of.insert(tid, pid);
+                Change::Fork
+            }
+            tag::EXEC => {
+                self.cuda_users.remove(&pid);
+                self.barred_from_cuda.remove(&pid);
+                Change::Exec
+            }
+            tag::RENAME => Change::Rename,
+            tag::EXIT => {
+                self.process_of.remove(&tid);
+                if tid == pid {
+                    self.cuda_users.remove(&pid);
+                    self.barred_from_cuda.remove(&pid);
+                    self.attacher.release(pid);
+                }
+                Change::Exit
+            }
+            _ => return,
+        };
+        batch.tasks.push(TaskChange {
+            change: change.into(),
+            time: event.time,
+            tid,
+            pid,
+            host_pid: event.host_pid,
+            parent: event.parent,
+            name: name_of(&event.name),
+        });
+    }
+
+    fn cuda_call(&mut self, event: &wire::CudaCall, batch: &mut Batch) {
+        let Some(symbol) = Symbol::from_id(event.symbol) else {
+            return;
+        };
+        let mut call = CudaCall {
+            tid: event.tid,
+            pid: event.pid,
+            time: event.time,
+            call: Call::Return.into(),
+            symbol: symbol.id(),
+            ..CudaCall::default()
+        };
+        if event.tag == tag::CUDA_CALL {
+            self.cuda_users.insert(event.pid);
+            call.set_call(symbol.call());
+            call.stream = symbol.stream(event.stream, event.tid);
+            call.function = symbol.launched(event.args);
+            call.bytes = symbol.bytes(event.args);
+        }
+        batch.cuda_calls.push(call);
+    }
+
+    fn disk_request(&mut self, event: &wire::DiskRequest, batch: &mut Batch) {
+        let operation = match event.operation {
+            0 => Operation::Read,
+            1 => Operation::Write,
+            2 => Operation::Sync,
+            _ => Operation::Other,
+        };
+        self.places.record_disk(event.disk, batch);
+        batch.disk_requests.push(DiskRequest {
+            disk: event.disk,
+            issued: event.issued,
+            latency_ns: event.completed.saturating_sub(event.issued),
+            bytes: event.bytes,
+            operation: operation.into(),
+            issuer: party_of(event.issuer).into(),
+        });
+    }
+}
+
+fn parse<T: Pod>(event: &[u8]) -> T {
+    let bytes = event.get(..size_of::<T>());
+    bytes.map_or_else(T::zeroed, bytemuck::pod_read_unaligned)
+}
+
+fn name_of(name: &[u8]) -> String {
+    text_of(name.split(|&byte| byte == 0).next().unwrap_or_default())
+}
+
+fn peer(event: &wire::Socket) -> Peer {
+    let [a, b, c, d, ..] = event.address;
+    let address = if i32::from(event.family) == libc::AF_INET {
+        IpAddr::from([a, b, c, d])
+    } else {
+        Ipv6Addr::from(event.address).to_canonical()
+    };
+    Peer {
+        key: event.key,
+        address: SocketAddr::new(address, u16::from_be_bytes(event.port)).to_string(),
+    }
+}
+
+fn state_of(value: u32) -> State {
+    match value {
+        state::PREEMPTED => State::Preempted,
+        state::SLEEPING => State::Sleeping,
+        state::UNINTERRUPTIBLE => State::Uninterruptible,
+        state::IO_WAIT => State::IoWait,
+        state::STOPPED => State::Stopped,
+        state::EXITED => State::Exited,
+        _ => State::Unknown,
+    }
+}
+
+fn target_of(value: u32) -> Target {
+    match value {
+        target::FILE => Target::File,
+        target::PIPE => Target::Pipe,
+        target::LOCAL_SOCKET => Target::LocalSocket,
+        target::NETWORK_SOCKET => Target::NetworkSocket,
+        target::FUTEX => Target::Futex,
+        target::TIMER => Target::Timer,
+        target::DEVICE => Target::Device,
+        _ => Target::Unknown,
+    }
+}
+
+fn party_of(value: u32) -> Party {
+    match value {
+        party::JOB => Party::Job,
+        party::OUTSIDE => Party::Outside,
+        party::KERNEL => Party::Kernel,
+        party::IDLE => Party::Idle,
+        party::INTERRUPT => Party::Interrupt,
+        _ => Party::Nobody,
+    }
+}

@@ -1,0 +1,184 @@
+//! Where the running kernel keeps each thing that the probes read.
+
+use anyhow::{Context, Result};
+
+use super::btf::KernelTypes;
+use super::wire::{Config, Field, MISSING};
+
+/// A field, its size in bytes (0 for any), and the names that it has gone by.
+type Wanted = (Field, usize, &'static [&'static str]);
+
+/// Without these, no thread can be followed.
+const ESSENTIAL: &[Wanted] = &[
+    (Field::TaskPid, 4, &["task_struct.pid"]),
+    (Field::TaskTgid, 4, &["task_struct.tgid"]),
+    (Field::TaskName, 0, &["task_struct.comm"]),
+    (Field::TaskFlags, 4, &["task_struct.flags"]),
+    (
+        Field::TaskState,
+        0,
+        &["task_struct.__state", "task_struct.state"],
+    ),
+    (Field::TaskMemory, 8, &["task_struct.mm"]),
+    (Field::TaskIds, 8, &["task_struct.thread_pid"]),
+    (Field::TaskIoWait, 0, &[IO_WAIT]),
+    (Field::IdsLevel, 4, &["pid.level"]),
+    (Field::IdsNumbers, 0, &["pid.numbers"]),
+    (Field::MemoryCodePages, 8, &["mm_struct.exec_vm"]),
+    (Field::RegsSyscall, 8, &["pt_regs.orig_ax"]),
+    (Field::RegsArg1, 8, &["pt_regs.di"]),
+    (Field::RegsArg2, 8, &["pt_regs.si"]),
+    (Field::RegsArg3, 8, &["pt_regs.dx"]),
+    (Field::RegsArg4, 8, &["pt_regs.r10"]),
+    (Field::RegsArg5, 8, &["pt_regs.r8"]),
+    (Field::RegsCallArg4, 8, &["pt_regs.cx"]),
+    (Field::RegsStack, 8, &["pt_regs.sp"]),
+];
+
+const IO_WAIT: &str = "task_struct.in_iowait";
+
+/// What is lost when any field of a group is missing, and the group.
+const OPTIONAL: &[(&str, &[Wanted])] = &[
+    (
+        "files and sockets cannot be named",
+        &[
+            (Field::TaskFiles, 8, &["task_struct.files"]),
+            (Field::TaskLookup, 8, &["task_struct.nameidata"]),
+            (Field::FilesTable, 8, &["files_struct.fdt"]),
+            (Field::TableEntries, 8, &["fdtable.fd"]),
+            (Field::TableSize, 4, &["fdtable.max_fds"]),
+            (
+                Field::FileDentry,
+                8,
+                &["file.f_path.dentry", "file.__f_path.dentry"],
+            ),
+            (Field::FilePrivate, 8, &["file.private_data"]),
+            (Field::InodeMode, 2, &["inode.i_mode"]),
+            (Field::InodeNumber, 8, &["inode.i_ino"]),
+            (Field::InodeSuper, 8, &["inode.i_sb"]),
+            (Field::SuperDevice, 4, &["super_block.s_dev"]),
+            (Field::DentryParent, 8, &["dentry.d_parent"]),
+            (
+                Field::DentryName,
+                8,
+                &["dentry.d_name.name", "dentry.__d_name.name"],
+            ),
+            (Field::DentryInode, 8, &["dentry.d_inode"]),
+            (Field::LookupDentry, 8, &["nameidata.path.dentry"]),
+            (Field::SocketSock, 8, &["socket.sk"]),
+            (Field::SockFamily, 2, &["sock_common.skc_family"]),
+            (Field::SockPeerPort, 2, &["sock_common.skc_dport"]),
+            (Field::SockPeerV4, 4, &["sock_common.skc_daddr"]),
+        ],
+    ),
+    (
+        "the file behind a page fault cannot be named",
+        &[
+            (Field::PageMapping, 8, &["folio.mapping", "page.mapping"]),
+            (Field::MappingInode, 8, &["address_space.host"]),
+            (Field::InodeAliases, 8, &["inode.i_dentry"]),
+            (
+                Field::DentryAlias,
+                0,
+                &["dentry.d_u.d_alias", "dentry.d_alias"],
+            ),
+        ],
+    ),
+    (
+        "disk requests cannot be timed",
+        &[
+            (Field::SuperBlockDevice, 8, &["super_block.s_bdev"]),
+            (Field::BlockDeviceDisk, 8, &["block_device.bd_disk"]),
+            (Field::DiskMajor, 4, &["gendisk.major"]),
+            (Field::DiskMinor, 4, &["gendisk.first_minor"]),
+            (Field::RequestQueue, 8, &["request.q"]),
+            (Field::QueueDisk, 8, &["request_queue.disk"]),
+            (Field::RequestBytes, 4, &["request.__data_len"]),
+            (Field::RequestFlags, 4, &["request.cmd_flags"]),
+        ],
+    ),
+];
+
+/// Kernels lack these by age or by configuration, and nothing worth a warning is lost.
+const INCIDENTAL: &[Wanted] = &[
+    (Field::RequestDisk, 8, &["request.rq_disk"]),
+    (Field::SockPeerV6, 16, &["sock_common.skc_v6_daddr"]),
+];
+
+const PATH_TO_RUN_QUEUE: &[Wanted] = &[
+    (Field::TaskFairQueue, 8, &["task_struct.se.cfs_rq"]),
+    (Field::FairQueueRunQueue, 8, &["cfs_rq.rq"]),
+];
+
+pub fn fill(config: &mut Config, warnings: &mut Vec<String>) -> Result<()> {
+    let types = KernelTypes::read()?;
+    let unsupported =
+        |name| format!("this kernel has no {name}; whyidle needs Linux 5.15 or later on x86-64");
+    config.offsets.fill(MISSING);
+    set_group(config, &types, ESSENTIAL).map_err(|name| anyhow::anyhow!(unsupported(name)))?;
+    let io_wait = types
+        .member(IO_WAIT)
+        .with_context(|| unsupported(IO_WAIT))?;
+    config.io_wait_mask = 1 << (io_wait.bit_offset % 8);
+    let stride = types.size_of_structure("upid");
+    config.id_stride = stride.with_context(|| unsupported("upid"))? as u32;
+
+    for (loss, group) in OPTIONAL {
+        if let Err(name) = set_group(config, &types, group) {
+            warnings.push(format!("{loss}: this kernel has no {name}"));
+        }
+    }
+    for wanted in INCIDENTAL.chunks(1) {
+        let _ = set_group(config, &types, wanted);
+    }
+    let reachable = set_group(config, &types, PATH_TO_RUN_QUEUE).ok();
+    match reachable.and_then(|()| preempt_count_distance(&types)) {
+        Some(distance) => config.preempt_count_distance = distance,
+        None => warnings.push(
+            "this kernel does not show whether a wake-up came from an interrupt, so a time-out \
+             may be taken for a hand-over between threads"
+                .to_owned(),
+        ),
+    }
+    Ok(())
+}
+
+/// Sets all of a group's offsets, or none and names the first that is missing.
+fn set_group(
+    config: &mut Config,
+    types: &KernelTypes,
+    group: &[Wanted],
+) -> Result<(), &'static str> {
+    let find = |&(field, size, names): &Wanted| {
+        let mut members = names.iter().filter_map(|name| types.member(name));
+        let member = members.find(|member| size == 0 || types.size_of_member(member) == Some(size));
+        Ok((field, member.ok_or(names[0])?.bit_offset / 8))
+    };
+    for (field, offset) in group.iter().map(find).collect::<Result<Vec<_>, &str>>()? {
+        config.offsets[field as usize] = offset;
+    }
+    Ok(())
+}
+
+fn preempt_count_distance(types: &KernelTypes) -> Option<i64> {
+    let count = types.per_cpu_offset("__preempt_count").or_else(|| {
+        let within = types.member("pcpu_hot.preempt_count")?.bit_offset / 8;
+        Some(types.per_cpu_offset("pcpu_hot")? + within)
+    })?;
+    Some(i64::from(count) - i64::from(types.per_cpu_offset("runqueues")?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::collector::wire::FIELD_COUNT;
+
+    #[test]
+    fn every_field_is_looked_up_exactly_once() {
+        let optional = OPTIONAL.iter().map(|(_, group)| *group);
+        let groups = optional.chain([ESSENTIAL, INCIDENTAL, PATH_TO_RUN_QUEUE]);
+        let mut fields: Vec<_> = groups.flatten().map(|wanted| wanted.0 as usize).collect();
+        fields.sort_unstable();
+        assert_eq!(fields, (0..FIELD_COUNT).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,155 @@
+//! Loads the probes. The kernel holds them by descriptor, so none outlives this process.
+
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{Map, MapData, MapError, PerCpuArray, RingBuf, StackTraceMap};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::programs::{BtfTracePoint, PerfEvent, Program, ProgramError, UProbe};
+use aya::{Btf, Ebpf, EbpfLoader};
+use bytemuck::Zeroable;
+
+use super::syscalls::Syscalls;
+use super::wire::Config;
+use super::{layout, return_hazard};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/probes.o");
+
+/// A prime number of microseconds, so that it keeps step with no round-numbered loop.
+const TICK_NS: u64 = 10_103_000;
+
+const ESSENTIAL_TRACEPOINTS: [&str; 5] = [
+    "sched_switch",
+    "sched_waking",
+    "sched_process_exec",
+    "task_rename",
+    "sched_process_fork",
+];
+const OPTIONAL_TRACEPOINTS: [&str; 3] = [
+    "mm_filemap_add_to_page_cache",
+    "block_rq_complete",
+    "block_rq_issue",
+];
+
+pub struct Probes {
+    pub programs: Ebpf,
+    pub return_probes: bool,
+    pub events: RingBuf<MapData>,
+    pub stacks: StackTraceMap<MapData>,
+    pub counters: PerCpuArray<MapData, u64>,
+}
+
+impl Probes {
+    /// From here on, whatever the thread `launcher` starts is followed.
+    pub fn load(launcher: u32, warnings: &mut Vec<String>) -> Result<Self> {
+        Self::try_load(launcher, warnings).map_err(explain)
+    }
+
+    fn try_load(launcher: u32, warnings: &mut Vec<String>) -> Result<Self> {
+        let return_probes = return_hazard::return_probes_are_safe();
+        if !return_probes {
+            warnings.push(
+                "return probes are off, because on this kernel they crash jobs that run under \
+                 seccomp (CVE-2025-21834). Idle time is placed less exactly; upgrade the kernel"
+                    .to_owned(),
+            );
+        }
+        let config = configure(launcher, warnings)?;
+        let mut programs = EbpfLoader::new()
+            .override_global("CONFIG", bytemuck::bytes_of(&config), true)
+            .load(OBJECT)?;
+        start_timer(&mut programs)?;
+        let btf = Btf::from_sys_fs()?;
+        for name in ESSENTIAL_TRACEPOINTS {
+            attach_tracepoint(&mut programs, &btf, name).with_context(|| name)?;
+        }
+        for name in OPTIONAL_TRACEPOINTS {
+            if let Err(error) = attach_tracepoint(&mut programs, &btf, name) {
+                let error = first_line(&error);
+                warnings.push(format!(
+                    "storage is seen in less detail, without {name}: {error}"
+                ));
+            }
+        }
+        for name in ["cuda_call", "cuda_return"] {
+            program::<UProbe>(&mut programs, name)?.load()?;
+        }
+        Ok(Self {
+            return_probes,
+            events: take_map(&mut programs, "EVENTS")?,
+            stacks: take_map(&mut programs, "STACKS")?,
+            counters: take_map(&mut programs, "COUNTERS")?,
+            programs,
+        })
+    }
+}
+
+fn configure(launcher: u32, warnings: &mut Vec<String>) -> Result<Config> {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc")?;
+    let mut config = Config {
+        pid_namespace_device: namespace.dev(),
+        pid_namespace_inode: namespace.ino(),
+        launcher,
+        syscall_arguments: Syscalls::new().arguments,
+        ..Config::zeroed()
+    };
+    layout::fill(&mut config, warnings)?;
+    Ok(config)
+}
+
+fn start_timer(programs: &mut Ebpf) -> Result<()> {
+    let timer: &mut PerfEvent = program(programs, "tick")?;
+    timer.load()?;
+    for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+        timer.attach(
+            PerfEventConfig::Software(SoftwareEvent::CpuClock),
+            PerfEventScope::AllProcessesOneCpu { cpu },
+            SamplePolicy::Period(TICK_NS),
+            false,
+        )?;
+    }
+    Ok(())
+}
+
+fn attach_tracepoint(programs: &mut Ebpf, btf: &Btf, name: &str) -> Result<()> {
+    let tracepoint: &mut BtfTracePoint = program(programs, name)?;
+    tracepoint.load(name, btf)?;
+    tracepoint.attach()?;
+    Ok(())
+}
+
+pub fn program<'a, T>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
+where
+    &'a mut T: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    let found = programs.program_mut(name);
+    Ok(found
+        .with_context(|| format!("no program {name}"))?
+        .try_into()?)
+}
+
+fn take_map<T: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) -> Result<T> {
+    let found = programs.take_map(name);
+    Ok(found
+        .with_context(|| format!("no map {name}"))?
+        .try_into()?)
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    if causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
+        return anyhow!(
+            "no permission to load the eBPF probes, even as root. In a container, start it with \
+             `--privileged`; on a host, check that kernel lockdown is not in confidentiality mode"
+        );
+    }
+    error.context("cannot load the eBPF probes")
+}
+
+/// The verifier's log runs to thousands of lines.
+fn first_line(error: &anyhow::Error) -> String {
+    let text = error.to_string();
+    text.lines().next().unwrap_or_default().to_owned()
+}

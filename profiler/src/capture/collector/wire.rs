@@ -1,0 +1,1 @@
+../../../../profiler-ebpf/src/wire.rs

@@ -1,0 +1,104 @@
+//! The readings of one GPU. Every call is optional: a driver may lack it or refuse it.
+
+use nix::time::ClockId;
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::Sampling;
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::error::NvmlError;
+
+use crate::capture::{now, read_clock};
+use crate::recording::{Batch, GpuReadings, Reading};
+
+pub struct Gpu {
+    device: Device<'static>,
+    identity: GpuReadings,
+    polls: Vec<Reading>,
+    /// The newest sample's own stamp, on whichever clock the driver uses.
+    cursor: u64,
+    lost: bool,
+}
+
+impl Gpu {
+    pub fn new(index: u32, device: Device<'static>) -> Self {
+        let identity = GpuReadings {
+            uuid: device.uuid().unwrap_or_else(|_| format!("index-{index}")),
+            name: device.name().unwrap_or_else(|_| "unnamed GPU".to_owned()),
+            index,
+            ..GpuReadings::default()
+        };
+        Self {
+            device,
+            identity,
+            polls: Vec::new(),
+            cursor: 0,
+            lost: false,
+        }
+    }
+
+    pub fn poll(&mut self) {
+        match self.device.utilization_rates() {
+            Ok(rates) => self.polls.push(reading_now(rates.gpu.into())),
+            Err(error) => self.lost |= matches!(error, NvmlError::GpuLost),
+        }
+    }
+
+    pub fn report(&mut self, batch: &mut Batch) {
+        let reasons = self.device.current_throttle_reasons();
+        let processes = self.device.running_compute_processes().unwrap_or_default();
+        batch.gpus.push(GpuReadings {
+            samples: self.new_samples(),
+            polls: std::mem::take(&mut self.polls),
+            clock_events: Vec::from_iter(reasons.map(|reasons| reading_now(reasons.bits()))),
+            pids: processes.iter().map(|process| process.pid).collect(),
+            ..self.identity.clone()
+        });
+        if std::mem::take(&mut self.lost) {
+            let index = self.identity.index;
+            let warning =
+                format!("NVML lost contact with GPU {index}; look for Xid errors in dmesg");
+            batch.warnings.push(warning);
+        }
+    }
+
+    fn new_samples(&mut self) -> Vec<Reading> {
+        let samples = self.device.samples(Sampling::GpuUtilization, self.cursor);
+        let mut samples = samples.unwrap_or_default();
+        samples.retain(|sample| sample.timestamp > self.cursor);
+        let Some(newest) = samples.iter().map(|sample| sample.timestamp).max() else {
+            return Vec::new();
+        };
+        self.cursor = newest;
+        let time = now();
+        let clocks = [ClockId::CLOCK_REALTIME, ClockId::CLOCK_BOOTTIME].map(read_clock);
+        // On an unknown clock the polls say better when a window ended.
+        let Some(age) = age_of(newest.saturating_mul(1000), [time, clocks[0], clocks[1]]) else {
+            return Vec::new();
+        };
+        let reading = |stamp: u64, value: &SampleValue| Reading {
+            time: time.saturating_sub(age + (newest - stamp).saturating_mul(1000)),
+            value: match *value {
+                SampleValue::U32(percent) => percent.into(),
+                SampleValue::U64(percent) => percent,
+                SampleValue::I64(percent) => percent as u64,
+                SampleValue::F64(percent) => percent as u64,
+            },
+        };
+        samples
+            .iter()
+            .map(|sample| reading(sample.timestamp, &sample.value))
+            .collect()
+    }
+}
+
+fn reading_now(value: u64) -> Reading {
+    Reading { time: now(), value }
+}
+
+/// NVML does not say which clock stamps its samples: it is the one by which a new sample is recent.
+fn age_of(stamp_ns: u64, clocks_now: [u64; 3]) -> Option<u64> {
+    const RECENT_NS: u64 = 2_000_000_000;
+    let ages = clocks_now
+        .into_iter()
+        .filter_map(|now| now.checked_sub(stamp_ns));
+    ages.min().filter(|&age| age < RECENT_NS)
+}

@@ -1,0 +1,64 @@
+//! `whyidle demo`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::analysis::analyse;
+use crate::capture::{self, Destination, NoCollector, Plan, Prompt};
+use crate::demo::{Scenario, SimulatedDriver};
+use crate::output::{self, DOUBT, Format, plain};
+use crate::recording;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What holds the built-in job up
+    #[arg(value_enum, ignore_case = true, default_value = "preprocess")]
+    scenario: Scenario,
+    /// Keep the recording in this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    capture::return_to_invoker()?;
+    let driver = SimulatedDriver::unpack()?;
+    let plan = Plan {
+        job: arguments.scenario.job(&driver),
+        prompt: Prompt::Never,
+        nvml_library: Some(driver.nvml()),
+    };
+    let out = &mut anstream::stdout();
+    let (status, provenance) = match super::run::profile(&plan, arguments.output.as_deref(), out) {
+        Ok(status) => (status, "The probes and the job are real.".to_owned()),
+        Err(error) if error.is::<NoCollector>() => {
+            explain_bundled(arguments, out)?;
+            let why = plain(&error.to_string());
+            (
+                0,
+                format!("This is a bundled recording, not a live run: {why}."),
+            )
+        }
+        Err(error) => return Err(error),
+    };
+    super::ignore_closed_pipe(writeln!(
+        out,
+        "\n{DOUBT}The GPU is simulated.{DOUBT:#} {provenance}"
+    ))?;
+    Ok(status)
+}
+
+fn explain_bundled(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let bundled = arguments.scenario.bundled_recording();
+    if let Some(path) = &arguments.output {
+        let written = Destination::at(path)?.claim()?.write_all(bundled);
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let report = analyse(&recording::read(bundled)?);
+    Ok(super::ignore_closed_pipe(output::write(
+        &report,
+        Format::Text,
+        out,
+    ))?)
+}

@@ -1,0 +1,101 @@
+//! The command line: one file for each command, and the exit statuses that scripts rely on.
+
+mod demo;
+mod doctor;
+mod report;
+mod run;
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::capture::{self, NotStarted};
+use crate::output::{BAD, plain};
+
+const BAD_INPUT: u8 = 2;
+const WHYIDLE_FAILED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Says how long each GPU sat idle and what it was waiting for, with no change to the job
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with:  whyidle run -- python train.py\nNo GPU here? whyidle demo"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Record a job, then explain its idle time on standard error
+    Run(run::Arguments),
+    /// Explain a recording; needs no GPU and no privileges
+    Report(report::Arguments),
+    /// Show what can be seen on this machine, and how to see more
+    Doctor,
+    /// Profile a built-in starved job on a simulated GPU
+    Demo(demo::Arguments),
+    #[command(hide = true)]
+    Collector { socket_name: String },
+    #[command(hide = true)]
+    SignalWitness,
+    #[command(hide = true)]
+    DemoJob(crate::demo::Part),
+}
+
+pub fn main() -> u8 {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            // Any other status of `run` could be mistaken for the job's.
+            let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+            return match (error.use_stderr(), is_run) {
+                (false, _) => 0,
+                (true, true) => WHYIDLE_FAILED,
+                (true, false) => BAD_INPUT,
+            };
+        }
+    };
+    let succeed = |done: Result<()>| done.map(|()| 0);
+    let (outcome, status_on_failure) = match arguments.command {
+        Command::Run(arguments) => (run::main(arguments), WHYIDLE_FAILED),
+        Command::Report(arguments) => (succeed(report::main(&arguments)), BAD_INPUT),
+        Command::Doctor => (doctor::main(), WHYIDLE_FAILED),
+        Command::Demo(arguments) => (demo::main(&arguments), WHYIDLE_FAILED),
+        Command::Collector { socket_name } => (
+            succeed(capture::collector::serve(&socket_name)),
+            WHYIDLE_FAILED,
+        ),
+        Command::SignalWitness => (
+            succeed(capture::signals::witness().map_err(Into::into)),
+            WHYIDLE_FAILED,
+        ),
+        Command::DemoJob(part) => (succeed(part.play()), 1),
+    };
+    outcome.unwrap_or_else(|error| {
+        complain(&error);
+        match error.downcast_ref() {
+            Some(NotStarted::NotFound(_)) => NOT_FOUND,
+            Some(NotStarted::NotExecutable(..)) => NOT_EXECUTABLE,
+            None => status_on_failure,
+        }
+    })
+}
+
+fn complain(error: &anyhow::Error) {
+    let message = plain(&format!("{error:#}"));
+    let _ = writeln!(anstream::stderr(), "{BAD}whyidle{BAD:#}: {message}");
+}
+
+/// A reader that stops early, such as `head`, has had all that it wanted.
+fn ignore_closed_pipe(written: std::io::Result<()>) -> std::io::Result<()> {
+    match written {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}

@@ -1,0 +1,16 @@
+//! whyidle says how long each GPU sat idle and what it was waiting for. See `ARCHITECTURE.md`.
+
+mod analysis;
+mod capture;
+mod cli;
+mod demo;
+mod output;
+mod recording;
+#[cfg(test)]
+mod testing;
+mod timeline;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

@@ -1,0 +1,180 @@
+//! The report for a terminal. Its first line is the answer.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+
+use crate::analysis::Cause;
+use crate::analysis::report::{CauseReport, GpuReport, Method, Report, Verdict};
+use crate::units::{duration, percent};
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
+const BAR: Style = AnsiColor::Cyan.on_default();
+
+const BAR_WIDTH: usize = 14;
+/// Smaller causes, as a share of the idle time, are summed into one line.
+const SMALLEST_SHOWN: f64 = 0.01;
+/// Further evidence is shown when it is at least this share of the idle time.
+const SMALLEST_EVIDENCE: f64 = 0.10;
+
+pub fn is_unsafe(letter: char) -> bool {
+    let reorders_text = matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    letter.is_control() || reorders_text
+}
+
+/// Spells out whatever a terminal would obey rather than show.
+pub fn plain(text: &str) -> String {
+    let mut shown = String::new();
+    for letter in text.chars() {
+        if is_unsafe(letter) {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    if report.gpus.is_empty() {
+        let why = if report.capture.truncated {
+            "the recording ends before any"
+        } else if report.capture.probes.is_empty() {
+            "the job never loaded the CUDA driver (libcuda.so.1)"
+        } else {
+            "the job loaded the CUDA driver but launched no kernel"
+        };
+        writeln!(out, "{DOUBT}No GPU work seen{DOUBT:#}: {why}")?;
+    }
+    for (number, gpu) in report.gpus.iter().enumerate() {
+        if number > 0 {
+            writeln!(out)?;
+        }
+        write_gpu(gpu, out)?;
+    }
+    if !report.capture.warnings.is_empty() {
+        writeln!(out)?;
+    }
+    for warning in &report.capture.warnings {
+        writeln!(out, "{DOUBT}warning{DOUBT:#}: {}", plain(warning))?;
+    }
+    Ok(())
+}
+
+fn write_gpu(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
+    write_answer(gpu, out)?;
+    let idle_s = gpu.idle_s.unwrap_or(0.0);
+    // A healthy job's few idle moments are nobody's fault.
+    if gpu.verdict != Verdict::Healthy && !gpu.causes.is_empty() {
+        writeln!(out)?;
+        write_causes(&gpu.causes, idle_s, out)?;
+    }
+    writeln!(out)?;
+    let mut note =
+        |label: &str, text: &str| writeln!(out, "  {BOLD}{label:<9}{BOLD:#} {}", plain(text));
+    if gpu.verdict != Verdict::Healthy && !gpu.path.is_empty() {
+        note("Path:", &gpu.path.join(" ← "))?;
+    }
+    note(
+        "Start-up:",
+        &format!(
+            "{} before the first kernel, not counted above",
+            duration(gpu.startup_s)
+        ),
+    )?;
+    for (by, seconds) in [
+        ("heat", gpu.throttled_s.thermal),
+        ("its power limit", gpu.throttled_s.power),
+    ] {
+        if seconds > 0.0 {
+            note(
+                "Clocks:",
+                &format!("lowered by {by} for {}", duration(seconds)),
+            )?;
+        }
+    }
+    let method = match gpu.method {
+        Method::QueueFittedToNvml => {
+            format!("{} launches in a queue model, fitted to NVML", gpu.launches)
+        }
+        Method::ProbesAlone => format!(
+            "{} launches and the waits for them, without NVML",
+            gpu.launches
+        ),
+        Method::NvmlAlone => "NVML alone".to_owned(),
+        Method::Unmeasured => "none".to_owned(),
+    };
+    note("Method:", &method)
+}
+
+fn write_answer(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
+    let (style, verdict) = match gpu.verdict {
+        Verdict::Healthy => (GOOD, "healthy"),
+        Verdict::Starved(Cause::Unknown) => (DOUBT, Cause::Unknown.headline()),
+        Verdict::Starved(cause) => (BAD, cause.headline()),
+    };
+    let share = gpu.idle_s.map_or("an unknown share".to_owned(), |idle| {
+        percent(idle, gpu.window_s)
+    });
+    writeln!(
+        out,
+        "{BOLD}GPU {}{BOLD:#}  {}   {BOLD}idle {share}{BOLD:#} of {}   {style}{verdict}{style:#}",
+        gpu.index,
+        plain(&gpu.name),
+        duration(gpu.window_s),
+    )
+}
+
+fn write_causes(causes: &[CauseReport], idle_s: f64, out: &mut dyn Write) -> io::Result<()> {
+    let (shown, small) =
+        causes.split_at(causes.partition_point(|cause| cause.seconds >= SMALLEST_SHOWN * idle_s));
+    let figures = |name: &str, seconds: f64| {
+        format!(
+            "{name:<19} {:>7} {:>4}",
+            duration(seconds),
+            percent(seconds, idle_s)
+        )
+    };
+    for cause in shown {
+        let figures = figures(cause.cause.name(), cause.seconds);
+        let mut summaries = cause
+            .evidence
+            .iter()
+            .enumerate()
+            .filter(|(rank, each)| *rank == 0 || each.seconds >= SMALLEST_EVIDENCE * idle_s)
+            .map(|(_, each)| plain(&each.summary));
+        let first = summaries.next().unwrap_or_default();
+        writeln!(
+            out,
+            "  {figures}  {BAR}{:<BAR_WIDTH$}{BAR:#}  {first}",
+            bar(cause.seconds / idle_s)
+        )?;
+        for summary in summaries {
+            writeln!(
+                out,
+                "{:indent$}{summary}",
+                "",
+                indent = figures.chars().count() + BAR_WIDTH + 6
+            )?;
+        }
+    }
+    let rest: f64 = small.iter().map(|cause| cause.seconds).sum();
+    if rest >= SMALLEST_SHOWN / 2.0 * idle_s {
+        writeln!(
+            out,
+            "  {DIM}{}{DIM:#}",
+            figures(&format!("{} smaller", small.len()), rest)
+        )?;
+    }
+    Ok(())
+}
+
+fn bar(share: f64) -> String {
+    const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (share.clamp(0.0, 1.0) * (8 * BAR_WIDTH) as f64).round() as usize;
+    "█".repeat(eighths / 8) + PARTS[eighths % 8]
+}

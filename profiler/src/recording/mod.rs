@@ -1,0 +1,18 @@
+//! The `*.whyidle` file: what was observed, never what was concluded. See `docs/recording.md`.
+
+mod chunk;
+mod reader;
+mod records;
+mod secrets;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use reader::{Recording, is_recording, read};
+pub use records::*;
+pub use secrets::mask_secrets;
+pub use writer::Writer;
+
+const MAGIC: [u8; 8] = *b"WHYIDLE\0";
+/// Changes only when an older reader would misread a file. New fields and records do not need it.
+const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,128 @@
+//! Reads every sound chunk, and steps over the rest.
+
+use std::io::{self, Read};
+
+use prost::Message;
+
+use super::chunk::{HEADER_BYTES, Header, MARKER};
+use super::{Batch, FORMAT_VERSION, MAGIC};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is empty. Make a recording with `whyidle run -o FILE -- COMMAND`")]
+    Empty,
+    #[error("it is not a whyidle recording. Make one with `whyidle run -o FILE -- COMMAND`")]
+    Foreign,
+    #[error("it is cut short inside its header, so it holds no data. Copy or record it again")]
+    CutInHeader,
+    #[error(
+        "it is in format version {0}, newer than the version {FORMAT_VERSION} that this whyidle \
+         reads. Upgrade whyidle"
+    )]
+    Newer(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Debug, Default)]
+pub struct Recording {
+    pub records: Batch,
+    /// Bytes that were part of no sound chunk.
+    pub skipped_bytes: u64,
+}
+
+pub fn is_recording(source: impl Read) -> bool {
+    let mut source = Lookahead::new(source);
+    source.peek(MAGIC.len()).is_ok_and(|start| start == MAGIC)
+}
+
+pub fn read(source: impl Read) -> Result<Recording, Unreadable> {
+    let mut source = Lookahead::new(source);
+    check_file_header(&mut source)?;
+    let mut recording = Recording::default();
+    loop {
+        let start = source.peek(HEADER_BYTES)?;
+        if start.is_empty() {
+            return Ok(recording);
+        }
+        let Some(header) = Header::parse(start) else {
+            let next_candidate = start[1..].iter().position(|&byte| byte == MARKER[0]);
+            let skipped = next_candidate.map_or(start.len(), |position| position + 1);
+            source.consume(skipped);
+            recording.skipped_bytes += skipped as u64;
+            continue;
+        };
+        let chunk = source.peek(HEADER_BYTES + header.stored_len())?;
+        let length = chunk.len();
+        match decode(header, &chunk[HEADER_BYTES..]) {
+            Some(batch) => recording.records.append(batch),
+            None => recording.skipped_bytes += length as u64,
+        }
+        source.consume(length);
+    }
+}
+
+fn check_file_header(source: &mut Lookahead<impl Read>) -> Result<(), Unreadable> {
+    let length = MAGIC.len() + size_of::<u32>();
+    let header = source.peek(length)?;
+    if header.is_empty() {
+        return Err(Unreadable::Empty);
+    }
+    let (magic, version) = header.split_at(header.len().min(MAGIC.len()));
+    if !MAGIC.starts_with(magic) {
+        return Err(Unreadable::Foreign);
+    }
+    match version.try_into().map(u32::from_le_bytes) {
+        Err(_) => return Err(Unreadable::CutInHeader),
+        Ok(0) => return Err(Unreadable::Foreign),
+        Ok(version) if version > FORMAT_VERSION => return Err(Unreadable::Newer(version)),
+        Ok(_) => source.consume(length),
+    }
+    Ok(())
+}
+
+fn decode(header: Header, payload: &[u8]) -> Option<Batch> {
+    if payload.len() != header.stored_len() || !header.vouches_for(payload) {
+        return None;
+    }
+    if header.stored_len() == header.batch_len() {
+        return Batch::decode(payload).ok();
+    }
+    let encoded = zstd::bulk::decompress(payload, header.batch_len()).ok()?;
+    Batch::decode(&encoded[..]).ok()
+}
+
+/// A reader that can look ahead by a whole chunk, so that pipes work as well as files.
+struct Lookahead<R> {
+    source: R,
+    buffer: Vec<u8>,
+    position: usize,
+}
+
+impl<R: Read> Lookahead<R> {
+    fn new(source: R) -> Self {
+        Self {
+            source,
+            buffer: Vec::new(),
+            position: 0,
+        }
+    }
+
+    /// Gives fewer bytes only at the end of the source.
+    fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
+        const READ_AHEAD: usize = 64 << 10;
+        if self.buffer.len() - self.position < wanted {
+            self.buffer.drain(..self.position);
+            self.position = 0;
+            let missing = (wanted - self.buffer.len()).max(READ_AHEAD);
+            let mut limited = self.source.by_ref().take(missing as u64);
+            limited.read_to_end(&mut self.buffer)?;
+        }
+        let available = &self.buffer[self.position..];
+        Ok(&available[..wanted.min(available.len())])
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.position += bytes;
+    }
+}

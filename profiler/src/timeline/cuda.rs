@@ -1,0 +1,187 @@
+//! When the job gave the GPU work, and when it waited for it.
+
+use std::collections::HashMap;
+
+use super::span::{MICROSECOND, Nanos, Span, time};
+use super::threads::{Activity, InDriver, Segment, Thread, ThreadId, Threads};
+use crate::recording::{Batch, Call, CudaCall};
+
+/// A call that has nothing to wait for returns well within this.
+const CALL_OVERHEAD: Nanos = 100 * MICROSECOND;
+/// Pessimistic: pageable memory over a narrow link.
+const COPY_NANOS_PER_BYTE: Nanos = 1;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Launch {
+    pub time: Nanos,
+    pub thread: ThreadId,
+    pub stream: u64,
+}
+
+/// Whose work a wait covers, within its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Stream(u64),
+    Context,
+    /// Everything before some unseen point in some stream.
+    Event,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DriverWait {
+    pub thread: ThreadId,
+    pub scope: Scope,
+    pub entered: Nanos,
+    /// If the call waited longer than any copy explains: the last moment that it was seen waiting.
+    pub waited_until: Option<Nanos>,
+    /// If the call proves that the work in its scope was finished: by when.
+    pub finished_by: Option<Nanos>,
+}
+
+/// Each list is sorted by the time of the call.
+#[derive(Default)]
+pub struct Submissions {
+    pub launches: Vec<Launch>,
+    pub waits: Vec<DriverWait>,
+}
+
+impl Submissions {
+    pub(super) fn new(records: &Batch, threads: &mut Threads) -> Self {
+        let mut by_thread: HashMap<ThreadId, Vec<&CudaCall>> = HashMap::new();
+        for call in &records.cuda_calls {
+            let id = threads.find_or_add(call.tid, call.pid, time(call.time));
+            by_thread.entry(id).or_default().push(call);
+        }
+        let mut submissions = Self::default();
+        for id in threads.ids() {
+            let mut calls = by_thread.remove(&id).unwrap_or_default();
+            calls.sort_by_key(|call| call.time);
+            let thread = &mut threads[id];
+            let last_call = calls.last().map(|call| time(call.time));
+            if let Some(seen) = last_call.max(thread.wakes.last().map(|wake| wake.time))
+                && records.losses.is_empty()
+            {
+                thread.was_running_at(seen);
+            }
+            let stays = submissions.add_calls(id, thread, &calls);
+            mark_stays(thread, &stays);
+        }
+        submissions.launches.sort_by_key(|launch| launch.time);
+        submissions.waits.sort_by_key(|wait| wait.entered);
+        submissions
+    }
+
+    /// Gives the thread's stays inside copies and waits.
+    fn add_calls(
+        &mut self,
+        id: ThreadId,
+        thread: &Thread,
+        calls: &[&CudaCall],
+    ) -> Vec<(Span, InDriver)> {
+        let mut stays: Vec<(Span, InDriver)> = Vec::new();
+        // Since the last launch or finished wait: a wait may be for these, not for a kernel.
+        let mut copied_bytes: Option<Nanos> = None;
+        for (index, call) in calls.iter().enumerate() {
+            let entered = time(call.time);
+            let scope = match call.call() {
+                Call::Launch => {
+                    self.launches.push(Launch {
+                        time: entered,
+                        thread: id,
+                        stream: call.stream,
+                    });
+                    copied_bytes = None;
+                    continue;
+                }
+                Call::Copy | Call::BlockingCopy => {
+                    copied_bytes = Some(time(
+                        copied_bytes.unwrap_or(0) as u64 + time(call.bytes) as u64,
+                    ));
+                    Scope::Stream(call.stream)
+                }
+                Call::WaitForStream => Scope::Stream(call.stream),
+                Call::WaitForContext => Scope::Context,
+                Call::WaitForEvent => Scope::Event,
+                Call::Return | Call::Unknown => continue,
+            };
+            let later = &calls[index + 1..];
+            let returned = return_of(call, later);
+            let copying = CALL_OVERHEAD + copied_bytes.unwrap_or(0) * COPY_NANOS_PER_BYTE;
+            let waited_until = returned
+                .map(|returned| last_seen_waiting(thread, Span::new(entered, returned)))
+                .filter(|until| until - entered > copying);
+            let finishes = match call.call() {
+                Call::WaitForEvent => false,
+                Call::Copy => waited_until.is_some(),
+                _ => true,
+            };
+            // Without return probes, the thread's next call shows that this one had returned.
+            let left = returned.or(later.first().map(|next| time(next.time)));
+            self.waits.push(DriverWait {
+                thread: id,
+                scope,
+                entered,
+                waited_until,
+                finished_by: left.filter(|_| finishes),
+            });
+            let is_nested = stays.last().is_some_and(|(outer, _)| outer.end > entered);
+            if let Some(returned) = returned.filter(|_| !is_nested) {
+                let doing = copied_bytes.map_or(InDriver::Waiting, |_| InDriver::Copying);
+                stays.push((Span::new(entered, returned), doing));
+            }
+            if finishes {
+                copied_bytes = None;
+            }
+        }
+        stays
+    }
+}
+
+/// A driver may call one of its own exports from another, so the return need not come next.
+fn return_of(call: &CudaCall, later: &[&CudaCall]) -> Option<Nanos> {
+    const DEEPEST_NESTING: usize = 3;
+    let mut nearby = later.iter().take(2 * DEEPEST_NESTING + 1);
+    let next = nearby.find(|next| next.symbol == call.symbol)?;
+    (next.call() == Call::Return).then(|| time(next.time))
+}
+
+/// A thread that is off its CPU cannot notice that the GPU has finished, so it returns late.
+fn last_seen_waiting(thread: &Thread, stay: Span) -> Nanos {
+    for segment in thread.segments_in(stay).iter().rev() {
+        let span = segment.span.clip(stay);
+        match segment.activity {
+            Activity::Queued(_) => {}
+            Activity::Running if span.end == stay.end && span.len() < CALL_OVERHEAD => {}
+            Activity::Running | Activity::Blocked(_) => return span.end,
+        }
+    }
+    stay.start
+}
+
+/// Splits the thread's segments where it entered or left the driver.
+fn mark_stays(thread: &mut Thread, stays: &[(Span, InDriver)]) {
+    if stays.is_empty() {
+        return;
+    }
+    let mut marked = Vec::new();
+    for segment in &thread.segments {
+        let mut add = |span: Span, in_driver| {
+            if !span.is_empty() {
+                marked.push(Segment {
+                    span,
+                    in_driver,
+                    ..*segment
+                });
+            }
+        };
+        let mut start = segment.span.start;
+        for &(stay, doing) in &stays[segment.span.overlapping(stays, |stay| stay.0)] {
+            let inside = stay.clip(segment.span);
+            add(Span::new(start, inside.start), None);
+            add(inside, Some(doing));
+            start = inside.end;
+        }
+        add(Span::new(start, segment.span.end), None);
+    }
+    thread.segments = marked;
+}

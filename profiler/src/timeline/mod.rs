@@ -1,0 +1,67 @@
+//! Arranges a recording's records by thread and by GPU. It does no I/O and draws no conclusions
+//! about blame, and it accepts any records, however absurd.
+
+mod catalog;
+mod cuda;
+mod span;
+mod threads;
+mod timed_waits;
+mod utilization;
+
+pub use catalog::Catalog;
+pub use cuda::{DriverWait, Launch, Scope, Submissions};
+pub use span::{MILLISECOND, Nanos, SECOND, Span, seconds};
+pub use threads::{Activity, Block, InDriver, Other, Queue, Segment, ThreadId, Threads};
+pub use utilization::{Gpu, Source, Window};
+
+use crate::recording::{Batch, Recording};
+use span::time;
+
+/// Events reach the file up to this long after they happen.
+const DELIVERY_DELAY: Nanos = 300 * MILLISECOND;
+
+pub struct Timeline<'a> {
+    pub records: &'a Batch,
+    pub threads: Threads,
+    pub catalog: Catalog<'a>,
+    pub submissions: Submissions,
+    pub gpus: Vec<Gpu>,
+    /// From the start of the job to the last moment that was recorded.
+    pub extent: Span,
+    /// Where some events were dropped.
+    pub lossy: Vec<Span>,
+    /// Where whole chunks are gone, NVML's readings with them.
+    pub missing: Vec<Span>,
+    pub skipped_bytes: u64,
+}
+
+impl<'a> Timeline<'a> {
+    pub fn new(recording: &'a Recording) -> Self {
+        let records = &recording.records;
+        let mut threads = Threads::new(records);
+        let submissions = Submissions::new(records, &mut threads);
+        timed_waits::resolve(&mut threads, &submissions.launches);
+
+        let covered = records.coverage.iter();
+        let covered = Span::union(covered.map(|chunk| Span::new(time(chunk.from), time(chunk.to))));
+        let start = records.starts.first().map(|start| time(start.time));
+        let start = start
+            .or(covered.first().map(|first| first.start))
+            .unwrap_or(0);
+        let last_launch = submissions.launches.last().map(|launch| launch.time);
+        let end = covered.last().map(|last| last.end).max(last_launch);
+        let holes = covered.windows(2).map(|pair| (pair[0].end, pair[1].start));
+        let losses = records.losses.iter();
+        Self {
+            records,
+            threads,
+            catalog: Catalog::new(records),
+            submissions,
+            gpus: utilization::gpus(records),
+            extent: Span::new(start, end.unwrap_or(start)),
+            lossy: Span::union(losses.map(|loss| Span::new(time(loss.from), time(loss.to)))),
+            missing: Span::union(holes.map(|(from, to)| Span::new(from - DELIVERY_DELAY, to))),
+            skipped_bytes: recording.skipped_bytes,
+        }
+    }
+}

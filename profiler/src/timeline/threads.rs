@@ -1,0 +1,257 @@
+//! What each thread of the job was doing at each moment.
+
+use std::collections::HashMap;
+use std::ops::{Index, IndexMut};
+
+use super::span::{MICROSECOND, Nanos, Span, time};
+use crate::recording::{Batch, Change, Operation, Party, State, Target, TaskChange, Turn};
+
+/// Unlike the kernel's ids, never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ThreadId(u32);
+
+pub struct Thread {
+    pub tid: u32,
+    pub host_pid: u32,
+    /// The first thread of its process.
+    pub process: ThreadId,
+    pub parent: Option<ThreadId>,
+    pub name: String,
+    pub born: Nanos,
+    /// Sorted and disjoint. A hole is time that was not recorded.
+    pub segments: Vec<Segment>,
+    /// When it ended another thread's wait, and whose.
+    pub wakes: Vec<Wake>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Wake {
+    pub time: Nanos,
+    pub thread: ThreadId,
+    pub ended: Block,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub span: Span,
+    pub activity: Activity,
+    pub in_driver: Option<InDriver>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InDriver {
+    /// In a copy, or waiting for one.
+    Copying,
+    Waiting,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Activity {
+    Running,
+    Queued(Queue),
+    Blocked(Block),
+}
+
+/// A wait for a CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Queue {
+    pub duration: Nanos,
+    /// Who had the CPU just before the thread got it.
+    pub behind: Other,
+    /// It could have gone on running, and yet its CPU went idle.
+    pub left_cpu_idle: bool,
+    pub preempted: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub duration: Nanos,
+    pub state: State,
+    pub operation: Operation,
+    pub target: Target,
+    pub key: u64,
+    pub timeout: Option<Nanos>,
+    pub stack: u32,
+    pub waker: Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Other {
+    Thread(ThreadId),
+    Outsider(u32),
+    Kernel(u32),
+    Interrupt,
+    Idle,
+    Unknown,
+}
+
+impl Block {
+    /// Python waits for its interpreter lock in slices of 5 ms.
+    pub fn is_for_gil(&self) -> bool {
+        let slice = 3500 * MICROSECOND..=5050 * MICROSECOND;
+        self.operation == Operation::Futex && self.timeout.is_some_and(|t| slice.contains(&t))
+    }
+}
+
+impl Thread {
+    pub fn segments_in(&self, span: Span) -> &[Segment] {
+        &self.segments[span.overlapping(&self.segments, |segment| segment.span)]
+    }
+
+    fn push(&mut self, span: Span, activity: Activity) {
+        let recorded_until = self.segments.last().map_or(0, |last| last.span.end);
+        let span = Span::new(span.start.max(recorded_until), span.end);
+        if !span.is_empty() {
+            self.segments.push(Segment {
+                span,
+                activity,
+                in_driver: None,
+            });
+        }
+    }
+
+    /// A turn is recorded only once it is over, so in a cut recording the last one is missing.
+    pub(super) fn was_running_at(&mut self, moment: Nanos) {
+        let recorded_until = self.segments.last().map_or(self.born, |last| last.span.end);
+        self.push(Span::new(recorded_until, moment), Activity::Running);
+    }
+}
+
+pub struct Threads {
+    all: Vec<Thread>,
+    /// In order of birth.
+    by_tid: HashMap<u32, Vec<ThreadId>>,
+}
+
+impl Index<ThreadId> for Threads {
+    type Output = Thread;
+    fn index(&self, id: ThreadId) -> &Thread {
+        &self.all[id.0 as usize]
+    }
+}
+
+impl IndexMut<ThreadId> for Threads {
+    fn index_mut(&mut self, id: ThreadId) -> &mut Thread {
+        &mut self.all[id.0 as usize]
+    }
+}
+
+impl Threads {
+    pub(super) fn new(records: &Batch) -> Self {
+        let mut threads = Self {
+            all: Vec::new(),
+            by_tid: HashMap::new(),
+        };
+        let mut changes: Vec<_> = records.tasks.iter().collect();
+        changes.sort_by_key(|change| change.time);
+        for change in changes {
+            threads.apply(change);
+        }
+        let mut turns: Vec<_> = records.turns.iter().collect();
+        turns.sort_by_key(|turn| turn.start);
+        let ids: Vec<_> = turns
+            .iter()
+            .map(|turn| threads.find_or_add(turn.tid, turn.pid, time(turn.start)))
+            .collect();
+        for (id, turn) in ids.into_iter().zip(turns) {
+            threads.add_turn(id, turn);
+        }
+        for thread in &mut threads.all {
+            thread.wakes.sort_by_key(|wake| wake.time);
+        }
+        threads
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ThreadId> + use<> {
+        (0..self.all.len() as u32).map(ThreadId)
+    }
+
+    pub fn find(&self, tid: u32, moment: Nanos) -> Option<ThreadId> {
+        let holders = self.by_tid.get(&tid)?;
+        let born = holders.partition_point(|&id| self[id].born <= moment);
+        Some(holders[born.saturating_sub(1)])
+    }
+
+    /// Adds a thread whose fork was not recorded.
+    pub(super) fn find_or_add(&mut self, tid: u32, pid: u32, moment: Nanos) -> ThreadId {
+        self.find(tid, moment)
+            .unwrap_or_else(|| self.add(tid, pid, moment))
+    }
+
+    fn add(&mut self, tid: u32, pid: u32, born: Nanos) -> ThreadId {
+        let process = (tid != pid).then(|| self.find_or_add(pid, pid, born));
+        let id = ThreadId(self.all.len() as u32);
+        self.all.push(Thread {
+            tid,
+            host_pid: pid,
+            process: process.unwrap_or(id),
+            parent: None,
+            name: format!("thread {tid}"),
+            born,
+            segments: Vec::new(),
+            wakes: Vec::new(),
+        });
+        self.by_tid.entry(tid).or_default().push(id);
+        id
+    }
+
+    fn apply(&mut self, change: &TaskChange) {
+        let moment = time(change.time);
+        let id = if change.change() == Change::Fork {
+            let parent = self.find(change.parent, moment);
+            let id = self.add(change.tid, change.pid, moment);
+            self[id].parent = parent;
+            id
+        } else {
+            self.find_or_add(change.tid, change.pid, moment)
+        };
+        self[id].host_pid = change.host_pid;
+        self[id].name.clone_from(&change.name);
+    }
+
+    fn add_turn(&mut self, id: ThreadId, turn: &Turn) {
+        let started = time(turn.start);
+        let stopped = started + time(turn.running_ns);
+        let woken = stopped + time(turn.blocked_ns);
+        let resumed = woken + time(turn.queued_ns);
+        let block = Block {
+            duration: woken - stopped,
+            state: turn.state(),
+            operation: turn.operation(),
+            target: turn.target(),
+            key: turn.target_key,
+            timeout: (turn.timeout_us != 0).then(|| Nanos::from(turn.timeout_us) * MICROSECOND),
+            stack: turn.stack,
+            waker: self.other(turn.waker(), turn.waker_id, woken),
+        };
+        let preempted = turn.state() == State::Preempted;
+        let queue = Queue {
+            duration: resumed - woken,
+            behind: self.other(turn.rival(), turn.rival_id, resumed),
+            left_cpu_idle: preempted && turn.successor() == Party::Idle,
+            preempted,
+        };
+        if let Other::Thread(waker) = block.waker {
+            self[waker].wakes.push(Wake {
+                time: woken,
+                thread: id,
+                ended: block,
+            });
+        }
+        let thread = &mut self[id];
+        thread.push(Span::new(started, stopped), Activity::Running);
+        thread.push(Span::new(stopped, woken), Activity::Blocked(block));
+        thread.push(Span::new(woken, resumed), Activity::Queued(queue));
+    }
+
+    fn other(&self, party: Party, id: u32, moment: Nanos) -> Other {
+        match party {
+            Party::Job => self.find(id, moment).map_or(Other::Unknown, Other::Thread),
+            Party::Outside => Other::Outsider(id),
+            Party::Kernel => Other::Kernel(id),
+            Party::Idle => Other::Idle,
+            Party::Interrupt => Other::Interrupt,
+            Party::Nobody => Other::Unknown,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Turns NVML's readings into windows of time with a known busy share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::span::{MILLISECOND, Nanos, SECOND, Span, time};
+use crate::recording::{Batch, GpuReadings, Reading};
+
+/// NVML's window is between these, by product.
+const SHORTEST_PERIOD: Nanos = SECOND / 6;
+const LONGEST_PERIOD: Nanos = 1100 * MILLISECOND;
+const USUAL_PERIOD: Nanos = 200 * MILLISECOND;
+/// From the end of a window to the first poll that shows it, on average.
+const POLL_LAG: Nanos = 18 * MILLISECOND;
+
+pub struct Gpu {
+    pub uuid: String,
+    pub name: String,
+    pub index: u32,
+    /// Sorted and disjoint.
+    pub windows: Vec<Window>,
+    /// NVML's mask of reasons for lowered clocks, and while it held.
+    pub clock_events: Vec<(Span, u64)>,
+    pub pids: BTreeSet<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub span: Span,
+    /// From 0 to 1.
+    pub busy: f64,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The driver said when the window ended.
+    Sample,
+    /// Its edges are inferred from when the polled value changed.
+    Poll,
+}
+
+pub fn gpus(records: &Batch) -> Vec<Gpu> {
+    let mut by_uuid: BTreeMap<&str, Vec<&GpuReadings>> = BTreeMap::new();
+    for readings in &records.gpus {
+        by_uuid.entry(&readings.uuid).or_default().push(readings);
+    }
+    let mut gpus: Vec<_> = by_uuid.values().map(|readings| gpu(readings)).collect();
+    gpus.sort_by_key(|gpu| gpu.index);
+    gpus
+}
+
+fn gpu(records: &[&GpuReadings]) -> Gpu {
+    let series = |pick: fn(&GpuReadings) -> &Vec<Reading>| {
+        let readings = records.iter().flat_map(|record| pick(record));
+        let mut series: Vec<_> = readings.map(|each| (time(each.time), each.value)).collect();
+        series.sort_unstable();
+        series
+    };
+    let mut windows = sampled_windows(&series(|record| &record.samples));
+    // Some drivers leave the ring empty while the GPU is idle, and some have no ring.
+    let sampled = Span::union(windows.iter().map(|window| window.span));
+    for polled in polled_windows(&series(|record| &record.polls)) {
+        let parts = polled.span.without(&sampled).into_iter();
+        windows.extend(parts.map(|span| Window { span, ..polled }));
+    }
+    windows.sort_by_key(|window| window.span);
+    let clock_events = series(|record| &record.clock_events);
+    let held = |pair: &[(Nanos, u64)]| {
+        (
+            Span::new(pair[0].0, pair[1].0.min(pair[0].0 + SECOND)),
+            pair[0].1,
+        )
+    };
+    Gpu {
+        uuid: records[0].uuid.clone(),
+        name: records[0].name.clone(),
+        index: records[0].index,
+        windows,
+        clock_events: clock_events.windows(2).map(held).collect(),
+        pids: records
+            .iter()
+            .flat_map(|record| record.pids.iter().copied())
+            .collect(),
+    }
+}
+
+fn window(start: Nanos, end: Nanos, percent: u64, source: Source) -> Window {
+    Window {
+        span: Span::new(start, end),
+        busy: percent.min(100) as f64 / 100.0,
+        source,
+    }
+}
+
+/// Things that happen at the ends of windows are a whole number of periods apart.
+fn period(moments: &[Nanos]) -> Option<Nanos> {
+    let intervals = moments.windows(2).map(|pair| pair[1] - pair[0]);
+    let mut intervals: Vec<_> = intervals.filter(|&each| each <= LONGEST_PERIOD).collect();
+    intervals.sort_unstable();
+    let short = *intervals.get(intervals.len() / 10)?;
+    intervals.retain(|&each| each <= short + short / 2);
+    Some(intervals.iter().sum::<Nanos>() / intervals.len() as Nanos)
+}
+
+fn sampled_windows(samples: &[(Nanos, u64)]) -> Vec<Window> {
+    let ends: Vec<_> = samples.iter().map(|&(end, _)| end).collect();
+    let period = period(&ends).unwrap_or(USUAL_PERIOD);
+    let mut previous_end = Nanos::MIN;
+    let windows = samples.iter().map(|&(end, percent)| {
+        let follows_on = previous_end >= end - period - period / 2;
+        let start = if follows_on {
+            previous_end
+        } else {
+            end - period
+        };
+        previous_end = end;
+        window(start, end, percent, Source::Sample)
+    });
+    windows.filter(|window| !window.span.is_empty()).collect()
+}
+
+/// A value is on show for one period, starting when the window that it describes has ended.
+fn polled_windows(polls: &[(Nanos, u64)]) -> Vec<Window> {
+    let changes = polls.windows(2).filter(|pair| pair[0].1 != pair[1].1);
+    let changes: Vec<_> = changes.map(|pair| pair[1].0).collect();
+    let period = period(&changes).map_or(USUAL_PERIOD, |period| period.max(SHORTEST_PERIOD));
+    let lag = period + POLL_LAG;
+    let mut windows: Vec<Window> = Vec::new();
+    for (index, &(shown, percent)) in polls.iter().enumerate() {
+        let next = polls.get(index + 1).map(|&(next, _)| next);
+        let until = next.filter(|next| next - shown <= LONGEST_PERIOD);
+        let slice = window(
+            shown - lag,
+            until.unwrap_or(shown) - lag,
+            percent,
+            Source::Poll,
+        );
+        match windows.last_mut() {
+            Some(open)
+                if open.span.end == slice.span.start
+                    && polls[index - 1].1 == percent
+                    && open.span.len() < period - POLL_LAG / 2 =>
+            {
+                open.span.end = slice.span.end;
+            }
+            _ => windows.push(slice),
+        }
+    }
+    // The last value describes a whole window, however briefly it was watched.
+    if let Some(last) = windows.last_mut() {
+        last.span.end = last.span.end.max(last.span.start + period);
+    }
+    windows.retain(|window| !window.span.is_empty());
+    windows
+}

@@ -1,0 +1,190 @@
+//! A simulated `libnvidia-ml.so.1`: back-to-back 200 ms windows that show a little late.
+//!
+//! Words in `WHYIDLE_SIM` change its manners: `no-samples`, `no-utilization`, `no-processes`,
+//! `wall-clock`, `hot`, `hang`, `not-loaded`, `two-gpus`.
+#![allow(non_snake_case, reason = "NVIDIA's names")]
+#![allow(clippy::missing_safety_doc, reason = "NVIDIA's contracts apply")]
+
+#[allow(dead_code, reason = "shared with the other library")]
+mod device;
+
+use std::ffi::{c_char, c_int, c_uint};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::SystemTime;
+
+use device::{Device, WINDOW_NS, devices, has_trait, now};
+
+const SUCCESS: c_int = 0;
+const INVALID_ARGUMENT: c_int = 2;
+const NOT_SUPPORTED: c_int = 3;
+const NOT_FOUND: c_int = 6;
+const INSUFFICIENT_SIZE: c_int = 7;
+const DRIVER_NOT_LOADED: c_int = 9;
+
+const LATENESS_NS: u64 = 8_000_000;
+const RING_ENTRIES: u64 = 72;
+
+/// A GPU's index, plus one.
+type Handle = usize;
+
+#[repr(C)]
+pub struct Sample {
+    microseconds: u64,
+    value: u64,
+}
+
+#[repr(C)]
+pub struct Process {
+    pid: c_uint,
+    memory: u64,
+    mig_instances: [c_uint; 2],
+}
+
+fn device(handle: Handle) -> Result<&'static Device, c_int> {
+    devices()
+        .get(handle.wrapping_sub(1))
+        .copied()
+        .ok_or(INVALID_ARGUMENT)
+}
+
+fn supported_unless(word: &str) -> Result<(), c_int> {
+    if has_trait(word) {
+        Err(NOT_SUPPORTED)
+    } else {
+        Ok(())
+    }
+}
+
+fn latest_window() -> u64 {
+    (now() - LATENESS_NS) / WINDOW_NS - 1
+}
+
+/// The distance from the monotonic clock to the one that stamps samples.
+fn clock_offset_ns() -> u64 {
+    static OFFSET: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+    let wall = || {
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_nanos() as u64
+    };
+    *OFFSET.get_or_init(|| {
+        if has_trait("wall-clock") {
+            wall() - now()
+        } else {
+            0
+        }
+    })
+}
+
+/// Copies `items` out if they fit, and says how many there are.
+unsafe fn fill<T>(items: Vec<T>, buffer: *mut T, count: *mut c_uint) -> Result<(), c_int> {
+    // SAFETY: the caller passes a count, and a buffer of that many items or null.
+    unsafe {
+        let room = count.replace(items.len() as c_uint) as usize;
+        if !items.is_empty() && (buffer.is_null() || room < items.len()) {
+            return Err(INSUFFICIENT_SIZE);
+        }
+        for (index, item) in items.into_iter().enumerate() {
+            buffer.add(index).write(item);
+        }
+    }
+    Ok(())
+}
+
+unsafe fn fill_text(text: &str, buffer: *mut c_char, mut length: c_uint) -> Result<(), c_int> {
+    let letters = text.bytes().chain([0]).map(|byte| byte as c_char).collect();
+    // SAFETY: the caller passes a buffer of this length.
+    unsafe { fill(letters, buffer, &raw mut length) }
+}
+
+macro_rules! export {
+    ($name:ident $arguments:tt $body:block) => {
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name $arguments -> c_int {
+            #[allow(unused_unsafe, reason = "only some bodies follow pointers")]
+            // SAFETY: the caller keeps the contract of NVIDIA's function of this name.
+            let call = || -> Result<(), c_int> { unsafe { $body } };
+            call().err().unwrap_or(SUCCESS)
+        }
+    };
+}
+
+export!(nvmlInit_v2() {
+    if has_trait("not-loaded") || devices().is_empty() { Err(DRIVER_NOT_LOADED) } else { Ok(()) }
+});
+
+export!(nvmlShutdown() { Ok(()) });
+
+export!(nvmlDeviceGetCount_v2(count: *mut c_uint) {
+    *count = devices().len() as c_uint;
+    Ok(())
+});
+
+export!(nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: *mut Handle) {
+    *handle = index as usize + 1;
+    device(*handle).map(|_| ())
+});
+
+export!(nvmlDeviceGetName(handle: Handle, name: *mut c_char, length: c_uint) {
+    device(handle)?;
+    fill_text("Simulated GPU", name, length)
+});
+
+export!(nvmlDeviceGetUUID(handle: Handle, uuid: *mut c_char, length: c_uint) {
+    device(handle)?;
+    fill_text(&format!("GPU-00000000-0000-0000-0000-{handle:012}"), uuid, length)
+});
+
+export!(nvmlDeviceGetUtilizationRates(handle: Handle, rates: *mut [c_uint; 2]) {
+    supported_unless("no-utilization")?;
+    while has_trait("hang") && device(handle)?.busy_until.load(SeqCst) != 0 {
+        std::thread::park();
+    }
+    *rates = [device(handle)?.busy_percent(latest_window()), 0];
+    Ok(())
+});
+
+export!(nvmlDeviceGetSamples(
+    handle: Handle, kind: c_uint, newer_than: u64, value_type: *mut c_uint, count: *mut c_uint,
+    samples: *mut Sample
+) {
+    const GPU_UTILIZATION: c_uint = 1;
+    const UNSIGNED_INT: c_uint = 1;
+    supported_unless("no-utilization")?;
+    supported_unless("no-samples")?;
+    if kind != GPU_UTILIZATION {
+        return Err(NOT_SUPPORTED);
+    }
+    let (device, latest) = (device(handle)?, latest_window());
+    let ring = (latest.saturating_sub(RING_ENTRIES - 1)..=latest).map(|window| Sample {
+        microseconds: ((window + 1) * WINDOW_NS + clock_offset_ns()) / 1000,
+        value: device.busy_percent(window).into(),
+    });
+    let mut newer: Vec<_> = ring.filter(|sample| sample.microseconds > newer_than).collect();
+    *value_type = UNSIGNED_INT;
+    if newer.is_empty() {
+        return Err(NOT_FOUND);
+    }
+    if samples.is_null() {
+        *count = newer.len() as c_uint;
+        return Ok(());
+    }
+    newer.truncate(*count as usize);
+    fill(newer, samples, count)
+});
+
+export!(nvmlDeviceGetComputeRunningProcesses_v3(handle: Handle, count: *mut c_uint, processes: *mut Process) {
+    supported_unless("no-processes")?;
+    let pids = device(handle)?.pids.iter().map(|pid| pid.load(SeqCst) as c_uint);
+    let alive = pids.filter(|&pid| pid != 0 && std::fs::exists(format!("/proc/{pid}")).unwrap_or(false));
+    let describe = |pid| Process { pid, memory: 1 << 30, mig_instances: [c_uint::MAX; 2] };
+    fill(alive.map(describe).collect(), processes, count)
+});
+
+export!(nvmlDeviceGetCurrentClocksThrottleReasons(handle: Handle, reasons: *mut u64) {
+    const SOFTWARE_THERMAL: u64 = 0x20;
+    device(handle)?;
+    *reasons = if has_trait("hot") { SOFTWARE_THERMAL } else { 0 };
+    Ok(())
+});

@@ -1,0 +1,22 @@
+//! Formatters and linters, with warnings denied.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{ebpf, python};
+
+pub fn run(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --workspace --all-targets -- -D warnings"
+    )
+    .run()?;
+    ebpf::clippy(shell)?;
+    let python = python::interpreter(shell)?;
+    let _in_tests = shell.push_dir("tests");
+    cmd!(shell, "{python} -m ruff check").run()?;
+    cmd!(shell, "{python} -m ruff format --check").run()?;
+    cmd!(shell, "{python} -m mypy").run()?;
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Development tasks. Each one fetches what it needs into `target/tools`.
+
+mod ebpf;
+mod install;
+mod lint;
+mod python;
+mod test;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Cmd, Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Rebuild the committed eBPF object
+    Ebpf {
+        /// Fail if the committed object differs, and leave it alone
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run rustfmt, clippy, ruff and mypy
+    Lint,
+    /// Run every test; the kernel tests need root or sudo
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(workspace());
+    match Task::parse() {
+        Task::Ebpf { check: false } => ebpf::update(&shell),
+        Task::Ebpf { check: true } => ebpf::check(&shell),
+        Task::Lint => lint::run(&shell),
+        Task::Test { filter } => test::run(&shell, filter.as_deref()),
+    }
+}
+
+fn workspace() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+fn tools() -> PathBuf {
+    workspace().join("target/tools")
+}
+
+fn is_on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
+/// `env`, run as root: add variables, then the program and its arguments.
+fn root_command(shell: &Shell) -> Cmd<'_> {
+    let is_root = std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0);
+    if is_root {
+        cmd!(shell, "env")
+    } else {
+        cmd!(shell, "sudo env")
+    }
+}
+
+/// Installs a Debian or Ubuntu package.
+fn apt_install(shell: &Shell, package: &str) -> Result<()> {
+    for action in [vec!["update"], vec!["install", "--yes", package]] {
+        root_command(shell)
+            .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
+            .args(action)
+            .run()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! The Python environment of the tests and linters: CPU-only PyTorch, Pillow, ruff and mypy.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{apt_install, is_on_path, tools};
+
+const PACKAGES: [&str; 4] = ["numpy", "pillow", "ruff", "mypy"];
+
+/// The interpreter of a complete environment. `WHYIDLE_TEST_PYTHON` names one of your own.
+pub fn interpreter(shell: &Shell) -> Result<PathBuf> {
+    if let Some(chosen) = std::env::var_os("WHYIDLE_TEST_PYTHON") {
+        return Ok(chosen.into());
+    }
+    let prefix = tools().join("python");
+    let complete = prefix.join(".complete");
+    if !complete.exists() {
+        shell.remove_path(&prefix)?;
+        if is_on_path("micromamba") {
+            cmd!(
+                shell,
+                "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge
+                 python=3.12 pytorch-cpu {PACKAGES...}"
+            )
+            .run()?;
+        } else {
+            create_with_pip(shell, &prefix)?;
+        }
+        shell.write_file(complete, "")?;
+    }
+    Ok(prefix.join("bin/python"))
+}
+
+fn create_with_pip(shell: &Shell, prefix: &Path) -> Result<()> {
+    const CPU_WHEELS: &str = "https://download.pytorch.org/whl/cpu";
+    let create = cmd!(shell, "python3 -m venv {prefix}");
+    if create.run().is_err() {
+        apt_install(shell, "python3-venv")?;
+        create.run()?;
+    }
+    let python = prefix.join("bin/python");
+    let install = || cmd!(shell, "{python} -m pip install --quiet");
+    install().args(PACKAGES).run()?;
+    let cpu_only = install().args(["--retries", "1", "--index-url", CPU_WHEELS, "torch"]);
+    if cpu_only.run().is_err() {
+        eprintln!("PyTorch's own index is out of reach; taking the much larger build from PyPI");
+        install().arg("torch").run()?;
+    }
+    Ok(())
+}

@@ -123,7 +123,7 @@ pub fn sched_process_fork(ctx: BtfTracePointContext) -> u32 {
     event.parent = parent_tid;
     thread.turn.started = event.time;
     thread.turn.stopped = event.time;
-    if THREADS.insert(task, &thread, 0).is_ok() {
+    if THREADS.insert(task, thread, 0).is_ok() {
         events::send(&event);
     } else {
         events::count(counter::UNFOLLOWED_THREADS);

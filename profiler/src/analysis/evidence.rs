@@ -64,7 +64,7 @@ impl Describer<'_> {
         let mut path: Vec<_> = chain
             .iter()
             .rev()
-            .map(|&id| self.label(id, &total.threads))
+            .map(|&id| self.label(id, &total.threads()))
             .collect();
         path.dedup();
         path.extend(cause.evidence.first().and_then(|first| match &first.facts {
@@ -94,10 +94,10 @@ impl Describer<'_> {
 
     fn evidence(&self, key: &Key, total: &Total) -> Evidence {
         let thread = key.thread_name.clone();
-        let who = counted(&thread, total.threads.len());
+        let who = counted(&thread, total.threads().len());
         let (mut summary, facts) = match key.subject {
             Subject::Code => {
-                let threads = total.threads.len();
+                let threads = total.threads().len();
                 (format!("running in {who}"), Facts::Code { thread, threads })
             }
             Subject::Launches => {

@@ -12,10 +12,12 @@ use super::walk::Walker;
 use crate::timeline::{Gpu, Nanos, SECOND, Span, Timeline, Window, seconds};
 use crate::units::duration;
 
-/// The pass mark of the `MLPerf` Storage benchmark.
+/// The pass mark of the MLPerf Storage benchmark.
 const HEALTHY_IDLE_SHARE: f64 = 0.10;
 /// Ten of NVML's windows.
 const SHORTEST_SOUND_WINDOW: Nanos = 2 * SECOND;
+/// Less than one of them is no basis for any verdict.
+const SHORTEST_JUDGED_WINDOW: Nanos = SECOND / 5;
 const THERMAL_REASONS: u64 = 0x20 | 0x40;
 const POWER_REASONS: u64 = 0x4 | 0x80;
 
@@ -78,7 +80,9 @@ pub fn account(
     let causes = describer.causes(&tally);
     let idle_s = causes.iter().fold(0.0, |sum, cause| sum + cause.seconds);
     let verdict = match causes.first() {
-        _ if !measured || window_s == 0.0 => Verdict::Starved(Cause::Unknown),
+        _ if !measured || window_s < seconds(SHORTEST_JUDGED_WINDOW) => {
+            Verdict::Starved(Cause::Unknown)
+        }
         Some(largest) if idle_s >= HEALTHY_IDLE_SHARE * window_s => Verdict::Starved(largest.cause),
         _ => Verdict::Healthy,
     };

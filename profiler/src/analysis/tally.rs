@@ -20,12 +20,25 @@ pub struct Key {
 #[derive(Default)]
 pub struct Total {
     pub seconds: f64,
-    pub threads: BTreeSet<ThreadId>,
+
     pub seconds_by_file: BTreeMap<u64, f64>,
     /// Each whole wait of which some part was blamed.
     pub waits: Distribution,
     /// From the end of the chain to the trainer.
     pub seconds_by_chain: BTreeMap<Vec<ThreadId>, f64>,
+}
+
+impl Total {
+    /// The threads at the ends of the chains, leaving out those that barely count.
+    pub fn threads(&self) -> BTreeSet<ThreadId> {
+        let mut by_thread: BTreeMap<ThreadId, f64> = BTreeMap::new();
+        for (chain, seconds) in &self.seconds_by_chain {
+            *by_thread.entry(chain[0]).or_default() += seconds;
+        }
+        let largest = by_thread.values().copied().fold(0.0, f64::max);
+        by_thread.retain(|_, seconds| *seconds >= largest / 8.0);
+        by_thread.into_keys().collect()
+    }
 }
 
 #[derive(Default)]
@@ -66,7 +79,7 @@ impl Tally {
             .or_default();
         let seconds = piece.idle_nanos() / SECOND as f64;
         total.seconds += seconds;
-        total.threads.insert(thread);
+
         *total
             .seconds_by_chain
             .entry(piece.chain.threads().collect())

@@ -116,7 +116,7 @@ impl<'a> Walker<'a> {
             self.add(chain, None, Span::new(reached, part.start), weight);
             match self.awaited(segment) {
                 Some((waker, block)) => {
-                    self.follow(chain, waker, block.is_for_gil(), part, weight, demands)
+                    self.follow(chain, waker, block.is_for_gil(), part, weight, demands);
                 }
                 None => self.add(chain, Some(*segment), part, weight),
             }

@@ -13,6 +13,7 @@ use nix::unistd::geteuid;
 use prost::Message as _;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::collector::ONE_BY_ONE_VARIABLE;
 use super::invoker;
 use crate::recording::Batch;
 
@@ -74,7 +75,8 @@ pub fn start_collector(prompt: Prompt) -> Result<UnixStream> {
     listener.set_nonblocking(true)?;
     let mut starter = if geteuid().is_root() {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("whyidle").env_clear();
+        let passed_on = std::env::vars_os().filter(|(name, _)| name == ONE_BY_ONE_VARIABLE);
+        command.arg0("whyidle").env_clear().envs(passed_on);
         spawn(&mut command, &name).context("cannot start the collector")?
     } else {
         spawn_with_sudo(prompt, &name)?

@@ -15,7 +15,7 @@ pub struct Header {
     stored_len: [u8; 4],
     batch_len: [u8; 4],
     payload_crc: [u8; 4],
-    header_crc: [u8; 4],
+    crc: [u8; 4],
 }
 
 impl Header {
@@ -25,9 +25,9 @@ impl Header {
             stored_len: (payload.len() as u32).to_le_bytes(),
             batch_len: (batch_len as u32).to_le_bytes(),
             payload_crc: crc(payload),
-            header_crc: [0; 4],
+            crc: [0; 4],
         };
-        header.header_crc = header.own_crc();
+        header.crc = header.own_crc();
         header
     }
 
@@ -35,7 +35,7 @@ impl Header {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let header: Self = bytemuck::pod_read_unaligned(bytes.get(..HEADER_BYTES)?);
         let sound = header.marker == MARKER
-            && header.header_crc == header.own_crc()
+            && header.crc == header.own_crc()
             && header.batch_len() <= MAX_BATCH_BYTES
             && header.stored_len() <= header.batch_len()
             && header.batch_len() <= header.stored_len() * MAX_EXPANSION;

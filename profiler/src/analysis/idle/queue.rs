@@ -50,7 +50,7 @@ impl Queue {
                 .timed
                 .get(self.next_signal)
                 .filter(|(time, _)| *time < span.end);
-            let until = next.map_or(span.end, |&(time, _)| time);
+            let until = next.map_or(span.end, |&(time, _)| time.max(now));
             let drained_at = self.work_for(until - now, setting.cost);
             let empty = Span::new(now + drained_at, until);
             if !empty.is_empty() {

@@ -3,6 +3,8 @@
 //! peer, as the kernel names that peer, and it ends when the peer hangs up.
 
 mod btf;
+mod bulk_uprobe;
+mod cuda_probes;
 mod cuda_symbols;
 mod decode;
 mod kernel_stacks;
@@ -29,6 +31,7 @@ use tokio::io::{AsyncReadExt, Interest};
 use super::link::{self, Message};
 use super::own_cpu_ns;
 use crate::recording::Batch;
+pub(super) use cuda_probes::ONE_BY_ONE_VARIABLE;
 use decode::Decoder;
 use probes::Probes;
 use uprobes::Attacher;
@@ -68,7 +71,7 @@ pub fn serve(socket_name: &str) -> Result<()> {
 }
 
 async fn stream_events(probes: Probes, mut stream: tokio::net::UnixStream) -> Result<()> {
-    let (attacher, mut attached) = Attacher::start(probes.programs, probes.return_probes);
+    let (attacher, mut attached) = Attacher::start(probes.cuda);
     let mut decoder = Decoder::new(probes.stacks, probes.counters, attacher);
     // SAFETY: the ring buffer owns its descriptor and is never replaced.
     let mut events = unsafe { AsyncFd::register_with_interest(probes.events, Interest::READABLE) }?;

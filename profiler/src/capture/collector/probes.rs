@@ -5,15 +5,16 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData, MapError, PerCpuArray, RingBuf, StackTraceMap};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
-use aya::programs::{BtfTracePoint, PerfEvent, Program, ProgramError, UProbe};
+use aya::programs::{BtfTracePoint, PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Zeroable;
 
+use super::cuda_probes::CudaProbes;
 use super::syscalls::Syscalls;
 use super::wire::Config;
 use super::{layout, return_hazard};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/probes.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/probes.o");
 
 /// A prime number of microseconds, so that it keeps step with no round-numbered loop.
 const TICK_NS: u64 = 10_103_000;
@@ -32,8 +33,7 @@ const OPTIONAL_TRACEPOINTS: [&str; 3] = [
 ];
 
 pub struct Probes {
-    pub programs: Ebpf,
-    pub return_probes: bool,
+    pub cuda: CudaProbes,
     pub events: RingBuf<MapData>,
     pub stacks: StackTraceMap<MapData>,
     pub counters: PerCpuArray<MapData, u64>,
@@ -71,15 +71,12 @@ impl Probes {
                 ));
             }
         }
-        for name in ["cuda_call", "cuda_return"] {
-            program::<UProbe>(&mut programs, name)?.load()?;
-        }
+
         Ok(Self {
-            return_probes,
             events: take_map(&mut programs, "EVENTS")?,
             stacks: take_map(&mut programs, "STACKS")?,
             counters: take_map(&mut programs, "COUNTERS")?,
-            programs,
+            cuda: CudaProbes::load(programs, return_probes)?,
         })
     }
 }

@@ -10,6 +10,7 @@ const UNREAD: u8 = 0;
 
 #[rustfmt::skip]
 const SYSCALLS: &[(Operation, u8, &[c_long])] = {
+    #[allow(clippy::wildcard_imports, reason = "the table names each one it uses")]
     use libc::*;
     &[
         (Operation::Read, DESCRIPTOR, &[

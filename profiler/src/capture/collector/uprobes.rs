@@ -3,24 +3,21 @@
 //! Probes are tied to a process, so other users of the same library pay nothing. Attaching takes
 //! a while and reads the job's files, so it has a thread of its own.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
-use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use aya::Ebpf;
-use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+use anyhow::Result;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::cuda_probes::{CudaProbes, Links};
 use super::cuda_symbols::{self, Symbol};
-use super::probes::program;
 use crate::capture::{now, text_of};
-use crate::recording::{Batch, Call, CudaProbe};
+use crate::recording::{Batch, CudaProbe};
 
 /// Importing a framework maps hundreds of libraries; one look at the maps covers several.
 const PAUSE_BETWEEN_SCANS: Duration = Duration::from_millis(10);
@@ -37,12 +34,11 @@ pub struct Attacher(Sender<Request>);
 
 impl Attacher {
     /// The receiver gets a record of each probe, and any warnings.
-    pub fn start(programs: Ebpf, return_probes: bool) -> (Self, UnboundedReceiver<Batch>) {
+    pub fn start(probes: CudaProbes) -> (Self, UnboundedReceiver<Batch>) {
         let (requests, incoming) = std::sync::mpsc::channel();
         let (news, receiver) = unbounded_channel();
         let worker = Worker {
-            programs,
-            return_probes,
+            probes,
             libraries: HashMap::new(),
             links: HashMap::new(),
         };
@@ -60,10 +56,9 @@ impl Attacher {
 }
 
 struct Worker {
-    programs: Ebpf,
-    return_probes: bool,
+    probes: CudaProbes,
     libraries: HashMap<FileId, Vec<(Symbol, u64)>>,
-    links: HashMap<u32, HashMap<FileId, Vec<UProbeLink>>>,
+    links: HashMap<u32, HashMap<FileId, Links>>,
 }
 
 impl Worker {
@@ -76,7 +71,7 @@ impl Worker {
                     Request::Release(pid) => {
                         to_scan.remove(&pid);
                         if let Some(links) = self.links.remove(&pid) {
-                            // The kernel waits for a grace period on each one.
+                            // The kernel takes its time over removing a uprobe.
                             std::thread::spawn(move || drop(links));
                         }
                     }
@@ -126,35 +121,20 @@ impl Worker {
         }
         let links = self.links.entry(pid).or_default().entry(id).or_default();
         let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-        if !self.libraries.contains_key(&id) {
-            let symbols = cuda_symbols::locate(&File::open(&path)?)?;
-            self.libraries.insert(id, symbols);
-        }
-        let scope = UProbeScope::OneProcess(NonZeroU32::new(pid).context("no process")?);
-        for &(symbol, offset) in &self.libraries[&id] {
-            let with_return = self.return_probes && symbol.call() != Call::Launch;
-            let names = with_return
-                .then_some("cuda_return")
-                .into_iter()
-                .chain(["cuda_call"]);
-            for name in names {
-                let probe: &mut UProbe = program(&mut self.programs, name)?;
-                let point = UProbeAttachPoint {
-                    location: offset.into(),
-                    cookie: Some(symbol.cookie()),
-                };
-                let link = probe
-                    .attach(point, &path, scope)
-                    .with_context(|| symbol.name())?;
-                links.push(probe.take_link(link)?);
-            }
-            batch.cuda_probes.push(CudaProbe {
+        let symbols = match self.libraries.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(cuda_symbols::locate(&File::open(&path)?)?),
+        };
+        *links = self.probes.attach(&path, symbols, pid)?;
+        let time = now();
+        batch
+            .cuda_probes
+            .extend(symbols.iter().map(|(symbol, _)| CudaProbe {
                 pid,
-                time: now(),
+                time,
                 symbol: symbol.id(),
                 name: symbol.name(),
-            });
-        }
+            }));
         Ok(())
     }
 }

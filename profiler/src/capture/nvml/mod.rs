@@ -47,7 +47,9 @@ impl Sampler {
                 gpus.iter_mut().for_each(Gpu::poll);
                 if round == 0 || stopping {
                     let mut batch = Batch::default();
-                    gpus.iter_mut().for_each(|gpu| gpu.report(&mut batch));
+                    for gpu in &mut gpus {
+                        gpu.report(&mut batch);
+                    }
                     if batches.blocking_send(batch).is_err() || stopping {
                         break;
                     }

@@ -1,0 +1,80 @@
+//! The two programs that watch the CUDA driver, and the two ways to attach them.
+
+use std::ffi::CString;
+use std::num::NonZeroU32;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::programs::UProbe;
+use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+
+use super::bulk_uprobe::BulkUprobe;
+use super::cuda_symbols::Symbol;
+use super::probes::{OBJECT, program};
+use crate::recording::Call;
+
+const ON_CALL: &str = "cuda_call";
+const ON_RETURN: &str = "cuda_return";
+/// Makes a newer kernel take the path of an older one, for tests and for ruling it out as a fault.
+pub const ONE_BY_ONE_VARIABLE: &str = "WHYIDLE_SINGLE_UPROBES";
+
+/// Dropping it removes the probes.
+#[derive(Default)]
+pub struct Links {
+    bulk: Vec<OwnedFd>,
+    single: Vec<UProbeLink>,
+}
+
+pub struct CudaProbes {
+    /// Owns every other probe too.
+    programs: Ebpf,
+    /// Returns come first, so that no call is seen without its return.
+    in_use: Vec<(&'static str, Option<BulkUprobe>)>,
+}
+
+impl CudaProbes {
+    pub fn load(mut programs: Ebpf, return_probes: bool) -> Result<Self> {
+        let try_bulk = std::env::var_os(ONE_BY_ONE_VARIABLE).is_none();
+        let mut in_use = Vec::new();
+        for name in return_probes
+            .then_some(ON_RETURN)
+            .into_iter()
+            .chain([ON_CALL])
+        {
+            let probe: &mut UProbe = program(&mut programs, name)?;
+            probe.load()?;
+            let bulk = try_bulk.then(|| BulkUprobe::copy_of(probe, OBJECT, name));
+            in_use.push((name, bulk.and_then(Result::ok)));
+        }
+        Ok(Self { programs, in_use })
+    }
+
+    pub fn attach(&mut self, path: &str, symbols: &[(Symbol, u64)], pid: u32) -> Result<Links> {
+        let scope = UProbeScope::OneProcess(NonZeroU32::new(pid).context("no process")?);
+        let mut links = Links::default();
+        for (name, bulk) in &self.in_use {
+            let points: Vec<_> = symbols
+                .iter()
+                .filter(|(symbol, _)| *name == ON_CALL || symbol.call() != Call::Launch)
+                .map(|&(symbol, offset)| (offset, symbol.cookie()))
+                .collect();
+            if let Some(bulk) = bulk.as_ref().filter(|_| !points.is_empty()) {
+                links
+                    .bulk
+                    .push(bulk.attach(&CString::new(path)?, &points, pid)?);
+                continue;
+            }
+            let probe: &mut UProbe = program(&mut self.programs, name)?;
+            for (offset, cookie) in points {
+                let point = UProbeAttachPoint {
+                    location: offset.into(),
+                    cookie: Some(cookie),
+                };
+                let link = probe.attach(point, path, scope)?;
+                links.single.push(probe.take_link(link)?);
+            }
+        }
+        Ok(links)
+    }
+}

@@ -1,0 +1,73 @@
+//! A cgroup that lasts as long as a test, under either version of the hierarchy.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const ROOT: &str = "/sys/fs/cgroup";
+
+pub struct Cgroup {
+    pub path: PathBuf,
+    is_v2: bool,
+}
+
+impl Cgroup {
+    fn new(v1_controller: &str, v2_controller: &str) -> Self {
+        let memberships = std::fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers
+                .split(',')
+                .any(|each| each == v1_controller)
+                .then_some(path)
+        });
+        let parent = if let Some(own) = own {
+            Path::new(ROOT)
+                .join(v1_controller)
+                .join(own.trim_start_matches('/'))
+        } else {
+            // In version 2, a cgroup that has processes in it cannot give controllers to a child.
+            let enable = format!("+{v2_controller}");
+            std::fs::write(Path::new(ROOT).join("cgroup.subtree_control"), enable).unwrap();
+            PathBuf::from(ROOT)
+        };
+        let path = parent.join(format!(
+            "whyidle-test-{v2_controller}-{}",
+            std::process::id()
+        ));
+        std::fs::create_dir(&path).unwrap();
+        Self {
+            path,
+            is_v2: own.is_none(),
+        }
+    }
+
+    fn set(&self, file: &str, value: &str) {
+        std::fs::write(self.path.join(file), value).unwrap();
+    }
+
+    /// `device` is `MAJOR:MINOR`.
+    pub fn limiting_reads(device: &str, bytes_per_second: u64) -> Self {
+        let cgroup = Self::new("blkio", "io");
+        if cgroup.is_v2 {
+            cgroup.set("io.max", &format!("{device} rbps={bytes_per_second}"));
+        } else {
+            cgroup.set(
+                "blkio.throttle.read_bps_device",
+                &format!("{device} {bytes_per_second}"),
+            );
+        }
+        cgroup
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // A job's last helpers may take a moment to go.
+        for _ in 0..100 {
+            if std::fs::remove_dir(&self.path).is_ok() {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A report, beside the simulator's own account of the same run.
+
+use serde_json::Value;
+
+pub struct Outcome {
+    pub report: Value,
+    pub text: String,
+    pub true_idle_share: f64,
+}
+
+fn number(value: &Value) -> f64 {
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+impl Outcome {
+    pub fn gpu(&self) -> &Value {
+        &self.report["gpus"][0]
+    }
+
+    pub fn verdict(&self) -> &str {
+        self.gpu()["verdict"].as_str().unwrap_or("no GPU")
+    }
+
+    pub fn idle_share(&self) -> f64 {
+        number(&self.gpu()["idle_s"]) / number(&self.gpu()["window_s"])
+    }
+
+    fn causes(&self) -> impl Iterator<Item = &Value> {
+        self.gpu()["causes"].as_array().into_iter().flatten()
+    }
+
+    /// The share of the window that went to a cause, or to a family such as `storage`.
+    pub fn window_share(&self, name: &str) -> f64 {
+        let named = self
+            .causes()
+            .filter(|cause| cause["cause"].as_str().unwrap().starts_with(name));
+        named.map(|cause| number(&cause["seconds"])).sum::<f64>() / number(&self.gpu()["window_s"])
+    }
+
+    /// The same, as a share of the idle time.
+    pub fn share(&self, name: &str) -> f64 {
+        self.window_share(name) / self.idle_share()
+    }
+
+    /// The largest item of evidence for a cause.
+    pub fn evidence(&self, name: &str) -> &Value {
+        let cause = self.causes().find(|cause| cause["cause"] == name);
+        &cause.unwrap_or_else(|| panic!("no {name} in:\n{}", self.text))["evidence"][0]
+    }
+
+    /// The verdict is right, the idle share is true to 3 points, and little of it is unexplained.
+    #[track_caller]
+    pub fn assert_verdict(&self, verdict: &str) {
+        let (text, truth) = (&self.text, self.true_idle_share);
+        println!(
+            "true idle share {truth:.3}, reported {:.3}\n{text}",
+            self.idle_share()
+        );
+        assert_eq!(self.verdict(), verdict);
+        assert!((self.idle_share() - truth).abs() < 0.03);
+        assert!(
+            (self.window_share("") - self.idle_share()).abs() < 1e-6,
+            "the causes do not add up"
+        );
+        // A tenth of a healthy job's idle time is below what NVML's whole percentages resolve.
+        assert!(self.share("unknown") < 0.10 || self.window_share("unknown") < 0.005);
+    }
+}

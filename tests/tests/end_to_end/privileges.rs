@@ -1,0 +1,167 @@
+//! Only the collector is root. These use the real sudo, with rules of their own in a private
+//! mount namespace.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Output;
+
+use whyidle_tests::{Rig, must_run, stderr_of, stdout_of};
+
+const NOBODY: u32 = 65534;
+const MAY_SUDO: &str =
+    "Defaults env_reset,use_pty,secure_path=/usr/bin:/bin\nnobody ALL=(ALL) NOPASSWD: ALL\n";
+const MAY_NOT_SUDO: &str = "root ALL=(ALL) ALL\n";
+
+/// Notes who loads the user's own NVML.
+const TELLTALE: &str = "#include <stdio.h>\n#include <unistd.h>
+    __attribute__((constructor)) void note() { FILE *f = fopen(\"loaded-by\", \"a\"); fprintf(f, \"%d\\n\", geteuid()); fclose(f); }";
+
+/// A user's shell with an active virtual environment, whose `python` shows how it was started.
+fn as_user(rig: &Rig, sudoers: &str, line: &str) -> Output {
+    rig.share();
+    let write = |name: &str, text: &str, mode| {
+        std::fs::write(rig.path(name), text).unwrap();
+        std::fs::set_permissions(rig.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    };
+    write("sudoers", sudoers, 0o440);
+    std::fs::create_dir_all(rig.path("venv")).unwrap();
+    write(
+        "venv/python",
+        "#!/bin/sh\necho $(id -u) $(id -G) $PATH $LD_LIBRARY_PATH $VIRTUAL_ENV; grep CapEff /proc/$PPID/status\n",
+        0o755,
+    );
+    let session = format!(
+        "mount --bind sudoers /etc/sudoers && exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups \
+         env PATH=$PWD/venv:/usr/bin:/bin VIRTUAL_ENV=active sh -c \"$0\""
+    );
+    rig.command("unshare")
+        .args(["--mount", "sh", "-c", &session, line])
+        .output()
+        .unwrap()
+}
+
+#[test]
+fn the_job_runs_as_the_user_with_or_without_sudo_in_front() {
+    for prefix in ["", "sudo"] {
+        let rig = Rig::default();
+        std::fs::write(rig.path("telltale.c"), TELLTALE).unwrap();
+        std::fs::remove_file(rig.path("driver/libnvidia-ml.so.1")).unwrap();
+        let link = [
+            "-shared",
+            "-fPIC",
+            "telltale.c",
+            "-Ldriver",
+            "-Wl,--no-as-needed",
+            "-l:libnvidia-ml.so.0.0",
+        ];
+        must_run(
+            rig.command("cc")
+                .args(link)
+                .args(["-o", "driver/libnvidia-ml.so.1"]),
+        );
+
+        let output = as_user(
+            &rig,
+            MAY_SUDO,
+            &format!("{prefix} ./whyidle run -o job.whyidle -- python"),
+        );
+        assert!(output.status.success(), "{output:?}");
+        let (venv, driver) = (rig.path("venv"), rig.path("driver"));
+        let expected = format!(
+            "{NOBODY} {NOBODY} {}:/usr/bin:/bin {} active\nCapEff:\t0000000000000000\n",
+            venv.display(),
+            driver.display()
+        );
+        assert_eq!(stdout_of(&output), expected);
+        assert_eq!(rig.path("job.whyidle").metadata().unwrap().uid(), NOBODY);
+        assert_eq!(
+            std::fs::read_to_string(rig.path("loaded-by")).unwrap(),
+            format!("{NOBODY}\n")
+        );
+    }
+}
+
+#[test]
+fn the_demo_is_live_for_a_user_who_may_sudo() {
+    for prefix in ["", "sudo"] {
+        let output = as_user(
+            &Rig::default(),
+            MAY_SUDO,
+            &format!("{prefix} ./whyidle demo wait"),
+        );
+        let report = stdout_of(&output);
+        assert!(
+            report.contains("starved by a wait in the loader"),
+            "{output:?}"
+        );
+        assert!(report.contains("The GPU is simulated. The probes and the job are real."));
+    }
+}
+
+#[test]
+fn under_sudo_a_link_cannot_redirect_the_recording() {
+    let rig = Rig::default();
+    std::fs::write(rig.path("roots-own"), "").unwrap();
+    let output = as_user(
+        &rig,
+        MAY_SUDO,
+        "ln -s roots-own link; sudo ./whyidle run -o link -- true",
+    );
+    assert_eq!(output.status.code(), Some(125));
+    assert!(
+        stderr_of(&output).contains("Permission denied"),
+        "{output:?}"
+    );
+    assert_eq!(rig.path("roots-own").metadata().unwrap().len(), 0);
+}
+
+#[test]
+fn without_permission_the_job_is_not_started() {
+    let rig = Rig::default();
+    let output = as_user(
+        &rig,
+        MAY_NOT_SUDO,
+        "./whyidle run -o job.whyidle -- touch ran",
+    );
+    assert_eq!(output.status.code(), Some(125));
+    let complaint = stderr_of(&output);
+    assert!(
+        complaint.contains("no permission") && complaint.contains("sudo -v"),
+        "{complaint}"
+    );
+    assert!(!rig.path("ran").exists() && !rig.path("job.whyidle").exists());
+    assert_eq!(
+        as_user(&rig, MAY_NOT_SUDO, "./whyidle doctor")
+            .status
+            .code(),
+        Some(1)
+    );
+}
+
+#[test]
+fn root_without_capabilities_is_told_about_containers() {
+    let rig = Rig::default();
+    let mut confined = rig.command("setpriv");
+    confined.args(["--bounding-set=-all", "--inh-caps=-all"]);
+    rig.share();
+    let output = confined
+        .args(["./whyidle", "run", "--", "true"])
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(125));
+    assert!(stderr_of(&output).contains("--privileged"), "{output:?}");
+}
+
+#[test]
+fn without_permission_the_demo_explains_a_bundled_recording() {
+    let output = as_user(&Rig::default(), MAY_NOT_SUDO, "./whyidle demo");
+    let report = stdout_of(&output);
+    assert!(output.status.success(), "{output:?}");
+    assert!(
+        report
+            .lines()
+            .next()
+            .unwrap()
+            .ends_with("starved by preprocessing")
+    );
+    assert!(report.contains("The GPU is simulated. This is a bundled recording"));
+}

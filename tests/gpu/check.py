@@ -88,7 +88,7 @@ def run_case(case: Case, options: argparse.Namespace, folder: Path) -> dict[str,
     if options.simulator:
         true = truth.from_simulator(options.simulator / "gpu0.state")
     hits = {probe["symbol"]: probe["hits"] for probe in report["capture"]["probes"]}
-    gpu = next(iter(report["gpus"]), {})
+    gpu: dict[str, Any] = next(iter(report["gpus"]), {})
     found = problems(case, gpu, hits, true)
 
     print("\nHits per probed symbol:")

@@ -12,21 +12,25 @@ use profiler_ebpf::wire::{DiskRequest, Field, Party, tag};
 use crate::kernel::{current_task, has, now, read};
 use crate::{events, tasks};
 
-/// From the address of a disk to its device number.
+/// Device numbers. The collector adds the disks under a device-mapper or md device.
 #[map]
-static DISKS: HashMap<u64, u32> = HashMap::with_max_entries(256, 0);
+static DISKS: HashMap<u32, u8> = HashMap::with_max_entries(256, 0);
 
 #[map]
 static IN_FLIGHT: LruHashMap<u64, DiskRequest> = LruHashMap::with_max_entries(8192, 0);
 
+#[inline(always)]
+fn device_of(disk: u64) -> u32 {
+    read::<u32>(disk, Field::DiskMajor) << 20 | read::<u32>(disk, Field::DiskMinor)
+}
+
 /// Starts timing a disk's requests, and gives its device number.
 #[inline(always)]
 pub fn watch(disk: u64) -> u32 {
-    if disk == 0 {
-        return 0;
+    let device = device_of(disk);
+    if device != 0 && DISKS.get_ptr(device).is_none() {
+        let _ = DISKS.insert(device, 0, 0);
     }
-    let device = read::<u32>(disk, Field::DiskMajor) << 20 | read::<u32>(disk, Field::DiskMinor);
-    let _ = DISKS.insert(disk, device, 0);
     device
 }
 
@@ -39,13 +43,13 @@ pub fn block_rq_issue(ctx: BtfTracePointContext) -> u32 {
         read(read(request, Field::RequestQueue), Field::QueueDisk)
     };
     let task = current_task();
-    let thread = tasks::followed(task);
-    // SAFETY: the value is copied at once, and entries are never removed.
-    let device = match unsafe { DISKS.get(disk) } {
-        Some(&device) => device,
-        None if thread.is_some() => watch(disk),
-        None => return 0,
-    };
+    let mut thread = tasks::followed(task);
+    let device = device_of(disk);
+    if let Some(thread) = &mut thread {
+        thread.last_disk = watch(disk).into();
+    } else if DISKS.get_ptr(device).is_none() {
+        return 0;
+    }
     let mut issuer = Party::zeroed();
     tasks::identify(task, thread.as_deref(), &mut issuer);
     let event = DiskRequest {

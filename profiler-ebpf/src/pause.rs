@@ -16,27 +16,40 @@ const NANOS_PER_MILLI: u64 = 1_000_000;
 static STACKS: StackTrace = StackTrace::with_max_entries(2048, 0);
 
 #[inline(always)]
-pub fn describe(ctx: &BtfTracePointContext, task: u64, thread: &mut Thread) {
+pub fn describe_block(ctx: &BtfTracePointContext, task: u64, thread: &mut Thread) {
     let registers = user_registers();
+    let (pid, paged_inode) = (thread.turn.pid, thread.paged_inode);
     let pause = &mut thread.turn.pause;
-    pause.syscall = read(registers, Field::RegsSyscall);
-    let object = if pause.syscall >= 0 {
-        read_arguments(task, registers, thread.turn.stopped, pause)
-    } else if pause.state == state::IO_WAIT {
-        Object::of_inode(thread.paged_inode)
-    } else {
-        Object::NONE
-    };
-    targets::describe(object, thread.turn.pid, pause);
+    let mut object = describe_syscall(task, registers, thread.turn.stopped, pause);
+    if pause.state == state::IO_WAIT {
+        pause.last_disk = thread.last_disk as u32;
+        if pause.syscall < 0 {
+            object = Object::of_inode(paged_inode);
+        } else if object.may_be_backed_by(paged_inode) {
+            targets::describe(Object::of_inode(paged_inode), pid, pause);
+            pause.backing_key = core::mem::take(&mut pause.target_key);
+            pause.target = 0;
+        }
+    }
+    targets::describe(object, pid, pause);
     // Unwinding costs microseconds, and for an ordinary sleep the syscall says it all.
     if pause.state != state::SLEEPING || pause.target == target::FILE || pause.syscall < 0 {
         pause.stack = ctx.get_stackid(&STACKS, 0).unwrap_or(-1) as i32;
     }
 }
 
+/// Gives what the current thread's syscall works on, for the caller to describe.
+#[inline(always)]
+pub fn describe_syscall(task: u64, registers: u64, time: u64, pause: &mut Pause) -> Object {
+    const PF_MEMALLOC: u32 = 0x800;
+    pause.reclaiming = read::<u32>(task, Field::TaskFlags) & PF_MEMALLOC;
+    pause.syscall = read(registers, Field::RegsSyscall);
+    read_arguments(task, registers, time, pause)
+}
+
 #[inline(always)]
 fn read_arguments(task: u64, registers: u64, time: u64, pause: &mut Pause) -> Object {
-    let number = pause.syscall as usize;
+    let number = pause.syscall as u32 as usize;
     if number >= SYSCALL_COUNT {
         return Object::NONE;
     }

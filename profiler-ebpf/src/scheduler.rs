@@ -32,6 +32,7 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
     if let Some(prev) = prev {
         prev.turn.stopped = time;
         prev.turn.successor = successor;
+        count_bytes(prev_task, prev);
         prev.turn.pause = Pause::zeroed();
         prev.turn.pause.stack = -1;
         prev.turn.pause.state = if preempted {
@@ -45,10 +46,13 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
                 events::send(&prev.turn);
                 tasks::forget(prev_task, prev);
             }
-            state::PREEMPTED => tasks::notice_mapped_code(prev_task, prev),
+            state::PREEMPTED => {
+                tasks::notice_mapped_code(prev_task, prev);
+                join_queue(prev_task, prev);
+            }
             _ => {
                 tasks::notice_mapped_code(prev_task, prev);
-                pause::describe(&ctx, prev_task, prev);
+                pause::describe_block(&ctx, prev_task, prev);
             }
         }
     }
@@ -56,8 +60,27 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
 }
 
 #[inline(always)]
+fn count_bytes(task: u64, thread: &mut Thread) {
+    let totals: [u64; 3] = [
+        read(task, Field::TaskBytesRead),
+        read(task, Field::TaskBytesWritten),
+        read(task, Field::TaskBytesFetched),
+    ];
+    thread.turn.bytes = core::array::from_fn(|kind| totals[kind].wrapping_sub(thread.bytes[kind]));
+    thread.bytes = totals;
+}
+
+#[inline(always)]
+fn join_queue(task: u64, thread: &mut Thread) {
+    thread.fair_queue = read(task, Field::TaskFairQueue);
+    thread.throttled_before = read(thread.fair_queue, Field::FairQueueThrottledTime);
+}
+
+#[inline(always)]
 fn resume(thread: &mut Thread, time: u64) {
+    let throttled: u64 = read(thread.fair_queue, Field::FairQueueThrottledTime);
     let turn = &mut thread.turn;
+    turn.throttled_ns = throttled.saturating_sub(thread.throttled_before);
     turn.resumed = time;
     events::send(turn);
     turn.started = time;
@@ -96,6 +119,7 @@ pub fn sched_waking(ctx: BtfTracePointContext) -> u32 {
         return 0;
     };
     thread.turn.woken = now();
+    join_queue(ctx.arg(0), thread);
     let waker = current_task();
     if timer::in_interrupt(waker) {
         // The task that happens to be on this CPU had nothing to do with it.

@@ -2,19 +2,27 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{LruHashMap, PerCpuArray};
+use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray};
 use profiler_ebpf::wire::{Field, File, NAME_BYTES, PATH_BYTES, Pause, Socket, tag, target};
 
 use crate::kernel::{offset, read, read_at};
 use crate::{disk, events};
 
+const DIRECTORY: u16 = 4;
 const MAX_PATH_DEPTH: usize = 24;
 /// Spreads a key's second part over the bits that inode numbers and addresses leave alone.
 const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The keys that user space has been told about.
 #[map]
-static DESCRIBED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16_384, 0);
+static DESCRIBED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(65_536, 0);
+
+/// So that a data set of millions of files costs a bounded amount, further files count as their
+/// directory after this many names, and as their file system after half as many again.
+const MOST_FILES: u32 = 32_768;
+
+#[map]
+static FILES_NAMED: Array<u32> = Array::with_max_entries(1, 0);
 
 /// Too large for the stack.
 #[map]
@@ -43,6 +51,18 @@ impl Object {
         }
     }
 
+    /// An overlay's file has the number of the real one. With no file at all, the I/O was
+    /// asynchronous, and the pages last asked for are the best clue.
+    #[inline(always)]
+    pub fn may_be_backed_by(self, paged_inode: u64) -> bool {
+        const OVERLAY: u64 = 0x794c_7630;
+        let inode = read(self.dentry, Field::DentryInode);
+        let number = |inode| read::<u32>(inode, Field::InodeNumber);
+        self.dentry == 0
+            || read::<u64>(read(inode, Field::InodeSuper), Field::SuperMagic) == OVERLAY
+                && number(inode) == number(paged_inode)
+    }
+
     #[inline(always)]
     pub fn of_descriptor(task: u64, descriptor: u32) -> Self {
         let table = read(read(task, Field::TaskFiles), Field::FilesTable);
@@ -61,7 +81,6 @@ impl Object {
 pub fn describe(object: Object, pid: u32, pause: &mut Pause) {
     const FIFO: u16 = 1;
     const CHARACTER_DEVICE: u16 = 2;
-    const DIRECTORY: u16 = 4;
     const BLOCK_DEVICE: u16 = 6;
     const REGULAR: u16 = 8;
     const SOCKET: u16 = 12;
@@ -73,7 +92,7 @@ pub fn describe(object: Object, pid: u32, pause: &mut Pause) {
         FIFO => pause.target = target::PIPE,
         CHARACTER_DEVICE => pause.target = target::DEVICE,
         SOCKET => describe_socket(object.file, pause),
-        REGULAR | DIRECTORY | BLOCK_DEVICE => describe_file(object.dentry, inode, pid, pause),
+        REGULAR | DIRECTORY | BLOCK_DEVICE => describe_file(object.dentry, pid, pause),
         _ => {}
     }
 }
@@ -108,25 +127,50 @@ fn describe_socket(file: u64, pause: &mut Pause) {
     }
 }
 
+/// Inode numbers are reused, but with a new generation.
 #[inline(always)]
-fn describe_file(dentry: u64, inode: u64, pid: u32, pause: &mut Pause) {
-    let superblock = read(inode, Field::InodeSuper);
-    let device: u32 = read(superblock, Field::SuperDevice);
-    let key = u64::from(device).wrapping_mul(MIXER) ^ read::<u64>(inode, Field::InodeNumber);
+fn key_of(dentry: u64) -> u64 {
+    let inode = read(dentry, Field::DentryInode);
+    let device: u32 = read(read(inode, Field::InodeSuper), Field::SuperDevice);
+    let generation: u32 = read(inode, Field::InodeGeneration);
+    (u64::from(generation) << 32 | u64::from(device)).wrapping_mul(MIXER)
+        ^ read::<u64>(inode, Field::InodeNumber)
+}
+
+#[inline(always)]
+fn describe_file(mut dentry: u64, pid: u32, pause: &mut Pause) {
+    let Some(named) = FILES_NAMED.get_ptr_mut(0) else {
+        return;
+    };
+    // SAFETY: the entry outlives the program, and a count that races is still close enough.
+    let named = unsafe { &mut *named };
+    let superblock = read(read(dentry, Field::DentryInode), Field::InodeSuper);
+    let mut key = key_of(dentry);
+    if *named >= MOST_FILES && DESCRIBED.get_ptr(key).is_none() {
+        dentry = read(dentry, Field::DentryParent);
+        key = key_of(dentry);
+        if *named >= MOST_FILES + MOST_FILES / 2 && DESCRIBED.get_ptr(key).is_none() {
+            dentry = read(superblock, Field::SuperRoot);
+            key = key_of(dentry);
+        }
+    }
     pause.target = target::FILE;
     pause.target_key = key;
     if DESCRIBED.get_ptr(key).is_some() {
         return;
     }
+    *named += 1;
     let Some(event) = SCRATCH.get_ptr_mut(0) else {
         return;
     };
-    // SAFETY: the entry is this CPU's own, and a context switch cannot be interrupted by another.
+    // SAFETY: the entry is this CPU's own, and both callers run with interrupts off.
     let event = unsafe { &mut *event };
     event.tag = tag::FILE;
     event.pid = pid;
     event.key = key;
-    event.device = device;
+    event.device = read(superblock, Field::SuperDevice);
+    let mode: u16 = read(read(dentry, Field::DentryInode), Field::InodeMode);
+    event.is_directory = (mode >> 12 == DIRECTORY).into();
     let block_device = read(superblock, Field::SuperBlockDevice);
     event.disk = disk::watch(read(block_device, Field::BlockDeviceDisk));
     read_names(dentry, event);

@@ -18,6 +18,12 @@ pub struct Thread {
     pub turn: Turn,
     /// The inode for which this thread last added a page to the page cache.
     pub paged_inode: u64,
+    pub last_disk: u64,
+    /// The thread's totals when its turn began.
+    pub bytes: [u64; 3],
+    /// The queue in which it began to wait for a CPU, and that queue's throttled time by then.
+    pub fair_queue: u64,
+    pub throttled_before: u64,
     code_pages: u64,
     /// The depth of the collector's PID namespace.
     id_level: u64,
@@ -91,6 +97,7 @@ fn change(tag: u32, task: u64, thread: &Thread) -> TaskChange {
         pid: thread.turn.pid,
         host_pid: read(task, Field::TaskTgid),
         time: now(),
+        thread_pointer: read(task, Field::TaskThreadPointer),
         parent: 0,
         padding: 0,
         name: read(task, Field::TaskName),
@@ -123,7 +130,11 @@ pub fn sched_process_fork(ctx: BtfTracePointContext) -> u32 {
     event.parent = parent_tid;
     thread.turn.started = event.time;
     thread.turn.stopped = event.time;
-    if THREADS.insert(task, thread, 0).is_ok() {
+    #[allow(
+        clippy::needless_borrows_for_generic_args,
+        reason = "the stack has no room for a copy"
+    )]
+    if THREADS.insert(task, &thread, 0).is_ok() {
         events::send(&event);
     } else {
         events::count(counter::UNFOLLOWED_THREADS);

@@ -1,12 +1,13 @@
-//! The periodic timer, and the test for interrupt context that it calibrates.
+//! The timer that samples running threads, and the test for interrupt context that it calibrates.
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use profiler_ebpf::wire::{Field, counter};
+use bytemuck::Zeroable;
+use profiler_ebpf::wire::{Field, Sample, counter, tag};
 
 use crate::events::COUNTERS;
-use crate::kernel::{config, current_task, read, read_at};
-use crate::tasks;
+use crate::kernel::{config, current_task, now, read, read_at, user_registers};
+use crate::{events, pause, targets, tasks};
 
 const SERVING_SOFT_INTERRUPT: u64 = 0x100;
 /// Hardware interrupts are counted somewhere in these bits; where exactly depends on the kernel.
@@ -18,6 +19,18 @@ pub fn tick(_ctx: PerfEventContext) -> u32 {
     learn_interrupt_bit(task);
     if let Some(thread) = tasks::followed(task) {
         tasks::notice_mapped_code(task, thread);
+        let registers = user_registers();
+        let mut sample = Sample {
+            tag: tag::SAMPLE,
+            tid: thread.turn.tid,
+            pid: thread.turn.pid,
+            time: now(),
+            address: read(registers, Field::RegsInstruction),
+            ..Sample::zeroed()
+        };
+        let object = pause::describe_syscall(task, registers, sample.time, &mut sample.doing);
+        targets::describe(object, sample.pid, &mut sample.doing);
+        events::send(&sample);
     }
     0
 }

@@ -20,6 +20,11 @@ pub enum Field {
     TaskFairQueue,
     /// The byte that holds the `in_iowait` bit.
     TaskIoWait,
+    TaskThreadPointer,
+    TaskBytesRead,
+    TaskBytesWritten,
+    TaskBytesFetched,
+    FairQueueThrottledTime,
     FairQueueRunQueue,
     IdsLevel,
     IdsNumbers,
@@ -31,9 +36,12 @@ pub enum Field {
     FilePrivate,
     InodeMode,
     InodeNumber,
+    InodeGeneration,
     InodeSuper,
     InodeAliases,
     SuperDevice,
+    SuperMagic,
+    SuperRoot,
     SuperBlockDevice,
     BlockDeviceDisk,
     DiskMajor,
@@ -63,6 +71,7 @@ pub enum Field {
     RegsArg5,
     /// A function's fourth argument, which is not in the same register as a syscall's.
     RegsCallArg4,
+    RegsInstruction,
     RegsStack,
 }
 
@@ -113,6 +122,7 @@ pub mod tag {
     pub const CUDA_CALL: u32 = 9;
     pub const CUDA_RETURN: u32 = 10;
     pub const DISK_REQUEST: u32 = 11;
+    pub const SAMPLE: u32 = 12;
 }
 
 pub mod party {
@@ -169,6 +179,26 @@ pub struct Pause {
     pub target_key: u64,
     /// 0 for a wait without one.
     pub timeout_ns: u64,
+    /// For a file of an overlay or an asynchronous read: the file whose pages were asked for.
+    pub backing_key: u64,
+    /// The disk to which the thread last sent a request, or 0.
+    pub last_disk: u32,
+    /// Whether the thread was freeing or compacting memory.
+    pub reclaiming: u32,
+}
+
+/// What the timer found a running thread doing.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Sample {
+    pub tag: u32,
+    pub tid: u32,
+    pub pid: u32,
+    pub padding: u32,
+    pub time: u64,
+    /// In user space, even during a syscall.
+    pub address: u64,
+    pub doing: Pause,
 }
 
 /// One stretch on a CPU and the wait after it. Sent when the thread is back on a CPU, so that each
@@ -184,6 +214,10 @@ pub struct Turn {
     pub stopped: u64,
     pub woken: u64,
     pub resumed: u64,
+    /// How long a cgroup's CPU limit was in force during the wait for a CPU.
+    pub throttled_ns: u64,
+    /// During the stretch on the CPU: through read calls, through write calls, and from storage.
+    pub bytes: [u64; 3],
     pub pause: Pause,
     pub waker: Party,
     /// Who had the CPU just before the thread resumed.
@@ -202,6 +236,8 @@ pub struct TaskChange {
     pub pid: u32,
     pub host_pid: u32,
     pub time: u64,
+    /// What `pthread_self` gives in a new thread.
+    pub thread_pointer: u64,
     pub parent: u32,
     pub padding: u32,
     pub name: [u8; 16],
@@ -221,7 +257,8 @@ pub struct File {
     pub device: u32,
     pub disk: u32,
     /// Whether `names` reaches the file system's root.
-    pub complete: u32,
+    pub complete: u16,
+    pub is_directory: u16,
     pub names_len: u32,
     /// NUL-terminated names from the file upwards. The last one may overhang `PATH_BYTES`.
     pub names: [u8; PATH_BYTES + NAME_BYTES],

@@ -45,6 +45,17 @@ impl Cgroup {
         std::fs::write(self.path.join(file), value).unwrap();
     }
 
+    pub fn limiting_cpu(cpus: f64) -> Self {
+        let cgroup = Self::new("cpu", "cpu");
+        let file = if cgroup.is_v2 {
+            "cpu.max"
+        } else {
+            "cpu.cfs_quota_us"
+        };
+        cgroup.set(file, &format!("{:.0}", cpus * 100_000.0));
+        cgroup
+    }
+
     /// `device` is `MAJOR:MINOR`.
     pub fn limiting_reads(device: &str, bytes_per_second: u64) -> Self {
         let cgroup = Self::new("blkio", "io");

@@ -11,7 +11,8 @@ const SHARDS: usize = 16;
 const SHARD_BYTES: usize = 4 << 20;
 
 pub struct LoopDisk {
-    pub mount: PathBuf,
+    mount: PathBuf,
+    overlay: Option<PathBuf>,
 }
 
 impl LoopDisk {
@@ -31,13 +32,29 @@ impl LoopDisk {
                 .args(["-o", "loop,noatime"])
                 .args([&image, &mount]),
         );
-        let disk = Self { mount };
+        let disk = Self {
+            mount,
+            overlay: None,
+        };
         for number in 0..SHARDS {
             let path = disk.mount.join(format!("shard-{number:02}"));
             std::fs::write(&path, vec![1; SHARD_BYTES]).unwrap();
             File::open(path).unwrap().sync_all().unwrap();
         }
         disk
+    }
+
+    /// Mounts an overlay of the disk on `merged` in the rig's folder, as a container would have.
+    pub fn add_overlay(&mut self, rig: &Rig) {
+        for folder in ["upper", "work", "merged"] {
+            std::fs::create_dir(rig.path(folder)).unwrap();
+        }
+        let layers = "lowerdir=data,upperdir=upper,workdir=work";
+        must_run(
+            rig.command("mount")
+                .args(["-t", "overlay", "overlay", "-o", layers, "merged"]),
+        );
+        self.overlay = Some(rig.path("merged"));
     }
 
     /// `MAJOR:MINOR`
@@ -51,6 +68,7 @@ impl Drop for LoopDisk {
     fn drop(&mut self) {
         let _ = Command::new("umount")
             .arg("--lazy")
+            .args(&self.overlay)
             .arg(&self.mount)
             .status();
     }

@@ -44,10 +44,18 @@ impl Outcome {
         self.window_share(name) / self.idle_share()
     }
 
+    /// The forecast whose fix starts so: the whole fix, and the speed-up.
+    pub fn forecast(&self, fix: &str) -> Option<(&str, f64)> {
+        let forecasts = self.gpu()["forecasts"].as_array()?.iter();
+        let mut forecasts =
+            forecasts.filter_map(|each| each["fix"].as_str().zip(each["speedup"].as_f64()));
+        forecasts.find(|(name, _)| name.starts_with(fix))
+    }
+
     /// The largest item of evidence for a cause.
     pub fn evidence(&self, name: &str) -> &Value {
         let cause = self.causes().find(|cause| cause["cause"] == name);
-        &cause.unwrap_or_else(|| panic!("no {name} in:\n{}", self.text))["evidence"][0]
+        cause.map_or(&Value::Null, |cause| &cause["evidence"][0])
     }
 
     /// The verdict is right, the idle share is true to 3 points, and little of it is unexplained.

@@ -51,6 +51,7 @@ impl Rig {
             0,
             "not root; {HOW_TO_RUN}"
         );
+        crate::confine_to_two_cpus();
         let rig = Self {
             folder: TempDir::with_prefix("whyidle-test-").unwrap(),
             traits: traits.to_owned(),
@@ -130,6 +131,12 @@ impl Rig {
 
     pub fn train(&self, flags: &str) -> Outcome {
         must_run(&mut self.run_training(flags));
+        self.outcome(0)
+    }
+
+    /// Profiles `workloads/plain.py`.
+    pub fn train_without_torch(&self, python: &Path, flags: &[&str]) -> Outcome {
+        must_run(self.run().arg(python).arg(workload("plain.py")).args(flags));
         self.outcome(0)
     }
 

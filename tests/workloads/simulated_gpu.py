@@ -24,9 +24,10 @@ class SimulatedGpu:
         """Queues unequal kernels that together take this long."""
         weights = [1 + index % 4 for index in range(kernels)]
         nanos_per_weight = milliseconds * 1e6 / sum(weights)
-        for weight in weights:
+        for index, weight in enumerate(weights):
             self.nanos.value = int(weight * nanos_per_weight)
-            function = c_void_p(0x1000 * weight)
+            # As in a network: the layers share a few kernels, and the ends have their own.
+            function = c_void_p(0x1000 * (8 + index if index < 8 else weight))
             self.call("cuLaunchKernel", function, *ONE_BLOCK, 0, STREAM, self.parameters, None)
 
     def upload(self, size: int) -> None:

@@ -4,15 +4,21 @@ A plan such as `sleep:60,compute:40` runs each named function with its amount, i
 """
 
 import functools
+import gc
 import hashlib
 import io
+import mmap
 import os
 import time
+import urllib.request
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
+import uring
 from PIL import Image
 
 
@@ -20,6 +26,7 @@ from PIL import Image
 class Step:
     number: int
     data: Path
+    url: str
 
 
 def sleep(step: Step, milliseconds: float) -> None:
@@ -28,6 +35,11 @@ def sleep(step: Step, milliseconds: float) -> None:
 
 def rare_sleep(step: Step, milliseconds: float) -> None:
     if step.number % 15 == 14:
+        time.sleep(milliseconds / 1000)
+
+
+def very_rare_sleep(step: Step, milliseconds: float) -> None:
+    if step.number % 200 == 50:
         time.sleep(milliseconds / 1000)
 
 
@@ -70,16 +82,107 @@ def shard(step: Step) -> Path:
     return shards(step.data)[step.number % len(shards(step.data))]
 
 
+def open_cold(step: Step) -> io.FileIO:
+    file = shard(step).open("rb", buffering=0)
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+    return file
+
+
 def read(step: Step, kilobytes: float) -> None:
     """Reads from the disk every time."""
-    with shard(step).open("rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+    with open_cold(step) as file:
         file.read(int(kilobytes * 1024))
 
 
+def read_once(step: Step, kilobytes: float) -> None:
+    """Reads from the disk in the first epoch, and from the cache after it."""
+    is_first_epoch = step.number < len(shards(step.data))
+    with open_cold(step) if is_first_epoch else shard(step).open("rb") as file:
+        file.read(int(kilobytes * 1024))
+
+
+def read_async(step: Step, kilobytes: float) -> None:
+    with open_cold(step) as file:
+        uring.read(file.fileno(), int(kilobytes * 1024))
+
+
+def touch(step: Step, kilobytes: float) -> None:
+    with open_cold(step) as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+        pages.madvise(mmap.MADV_RANDOM)
+        sum(pages[: int(kilobytes * 1024) : mmap.PAGESIZE])
+
+
+def read_cached(step: Step, milliseconds: float) -> None:
+    until = time.thread_time() + milliseconds / 1000
+    buffer = bytearray(4 << 20)
+    with shard(step).open("rb", buffering=0) as file:
+        while time.thread_time() < until:
+            os.preadv(file.fileno(), [buffer], 0)
+
+
+def open_files(step: Step, count: float) -> None:
+    for number in range(int(count)):
+        (step.data / f"sample-{step.number}-{number}").open("rb").close()
+
+
+@functools.cache
+def helper(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
+
+
+def download(url: str) -> None:
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    without_proxy.open(url).read()
+
+
+def fetch(step: Step, chunks: float) -> None:
+    for _ in range(int(chunks)):
+        helper(os.getpid()).submit(download, step.url).result()
+
+
+def multiply(step: Step, count: float) -> None:
+    """Uses as many threads as PyTorch has been given."""
+    matrix = torch.ones(512, 512)
+    for _ in range(int(count)):
+        matrix @ matrix
+
+
+def save(step: Step, megabytes: float) -> None:
+    if step.number % 10 == 9:
+        with (step.data / "model.pt").open("wb") as file:
+            torch.save(torch.zeros(int(megabytes) << 18), file)
+            os.fsync(file.fileno())
+
+
+def log(step: Step, lines: float) -> None:
+    with (step.data / "train.log").open("ab", buffering=0) as file:
+        for _ in range(int(lines)):
+            file.write(b"loss 0.5\n")
+            os.fsync(file.fileno())
+
+
+@functools.cache
+def heap(thousands: int) -> list[list[int]]:
+    return [[] for _ in range(thousands * 1000)]
+
+
+def keep(step: Step, thousands: float) -> None:
+    heap(int(thousands))
+
+
+def collect(step: Step, every: float) -> None:
+    if step.number % every == 0:
+        gc.collect()
+
+
 STAGES: dict[str, Callable[[Step, float], None]] = {
-    stage.__name__: stage for stage in [sleep, rare_sleep, compute, digest, decode, read]
+    stage.__name__: stage
+    for stage in [
+        *(sleep, rare_sleep, very_rare_sleep, compute, digest, decode, multiply),
+        *(read, read_once, read_async, touch, read_cached, open_files, fetch),
+        *(save, log, keep, collect),
+    ]
 }
 
 

@@ -1,5 +1,7 @@
 //! Development tasks. Each one fetches what it needs into `target/tools`.
 
+mod bench;
+mod build;
 mod ebpf;
 mod install;
 mod lint;
@@ -22,6 +24,9 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Run a benchmark; it needs root or sudo
+    #[command(subcommand)]
+    Bench(bench::Bench),
     /// Run rustfmt, clippy, ruff and mypy
     Lint,
     /// Run every test; the kernel tests need root or sudo
@@ -37,6 +42,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Ebpf { check: false } => ebpf::update(&shell),
         Task::Ebpf { check: true } => ebpf::check(&shell),
+        Task::Bench(which) => bench::run(&shell, which),
         Task::Lint => lint::run(&shell),
         Task::Test { filter } => test::run(&shell, filter.as_deref()),
     }

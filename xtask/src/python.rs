@@ -33,6 +33,29 @@ pub fn interpreter(shell: &Shell) -> Result<PathBuf> {
     Ok(prefix.join("bin/python"))
 }
 
+/// Tells the tests which interpreter to use, as an argument for `env`.
+pub fn setting(shell: &Shell) -> Result<String> {
+    Ok(format!(
+        "WHYIDLE_TEST_PYTHON={}",
+        interpreter(shell)?.display()
+    ))
+}
+
+/// Each supported CPython that micromamba can fetch, and the distribution's own, which is stripped.
+pub fn every_version(shell: &Shell) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for version in ["3.10", "3.11", "3.12", "3.13", "3.14"] {
+        let prefix = tools().join(format!("python-{version}"));
+        if !prefix.exists() && is_on_path("micromamba") {
+            cmd!(shell, "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge python={version}").run()?;
+        }
+        found.push(prefix.join("bin/python"));
+    }
+    found.push("/usr/bin/python3".into());
+    found.retain(|interpreter| interpreter.exists());
+    Ok(found)
+}
+
 fn create_with_pip(shell: &Shell, prefix: &Path) -> Result<()> {
     const CPU_WHEELS: &str = "https://download.pytorch.org/whl/cpu";
     let create = cmd!(shell, "python3 -m venv {prefix}");

@@ -1,27 +1,34 @@
-//! Names the cause of each piece of time at the end of a chain. A new cause is a new arm here.
+//! Names the cause of each piece of time at the end of a chain. A new cause is a new rule here.
 
+use super::Cause;
+use super::idle::Gap;
 use super::roles::{Role, Roles};
+use super::stack_kind::{StackKind, is_garbage_collector};
+use super::storage::{self, Place};
 use super::walk::Piece;
-use super::{Cause, storage};
 use crate::recording::{Operation, State, Target};
-use crate::timeline::{Activity, Block, InDriver, MILLISECOND, Nanos, Other, Queue, Timeline};
+use crate::timeline::{
+    Activity, Block, InDriver, MILLISECOND, Nanos, Other, Queue, Segment, Timeline,
+};
 
 /// An idle CPU takes up a woken thread well within this, even in a virtual machine.
 const WAKE_UP_LATENCY: Nanos = 2 * MILLISECOND;
+/// Of a CPU: enough spare time outside a thread's mask to have been worth having.
+const SPARE_CPU: f64 = 0.3;
+/// A trainer that writes this much in one stall is saving, not logging.
+const CHECKPOINT_BYTES: u64 = 4 << 20;
 
 /// What in particular was waited for. Time with the same cause and subject is one item of evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Subject {
     Code,
     Launches,
-    Storage {
-        mount: u32,
-        disk: u32,
-        operation: Operation,
-    },
+    Storage(Place),
     Peer(u64),
     Rival(Other),
     Wait(&'static str, Option<u32>),
+    /// The cause is told as one item, whichever threads it was spread over.
+    Whole,
     Unexplained(&'static str),
 }
 
@@ -35,53 +42,177 @@ const fn unexplained(reason: &'static str) -> Blame {
     (Cause::Unknown, Subject::Unexplained(reason))
 }
 
+const fn whole(cause: Cause) -> Blame {
+    (cause, Subject::Whole)
+}
+
 pub struct Judge<'a> {
     pub timeline: &'a Timeline<'a>,
     pub roles: &'a Roles,
 }
 
 impl Judge<'_> {
-    pub fn blame(&self, piece: &Piece, within_burst: bool) -> Blame {
-        let Some(segment) = piece.segment else {
+    /// What the kernel imposed comes first, then the task that the thread was at, then its activity.
+    pub fn blame(&self, piece: &Piece, gap: &Gap) -> Blame {
+        let Some(segment) = &piece.segment else {
             return unexplained("the chain of wake-ups could not be followed");
         };
-        let role = self.roles.of(piece.chain.thread);
-        let working = || match (role, segment.in_driver) {
-            (_, Some(InDriver::Copying)) => (Cause::TrainerTransfer, Subject::Code),
-            _ if piece.chain.holds_trainers_gil => (Cause::TrainerGil, Subject::Code),
-            (Role::Trainer, _) if within_burst => (Cause::TrainerLaunch, Subject::Launches),
-            (_, Some(InDriver::Waiting)) => unexplained("in a CUDA wait while no kernel ran"),
-            (Role::Trainer, None) => (Cause::TrainerCompute, Subject::Code),
-            (Role::Courier, None) => (Cause::PipelineHandoff, Subject::Code),
-            (Role::Producer, None) => (Cause::PipelinePreprocess, Subject::Code),
+        let imposed = match &segment.activity {
+            Activity::Queued(queue) => self.queued(piece, queue),
+            Activity::Blocked(block) => storage::is_short_of_memory(block, &self.timeline.catalog)
+                .then_some(whole(Cause::CpuMemory)),
+            Activity::Running { .. } => piece
+                .code
+                .cpu
+                .filter(|sample| sample.reclaiming)
+                .map(|_| whole(Cause::CpuMemory)),
         };
-        match segment.activity {
-            Activity::Queued(queue) => queued(&queue).unwrap_or_else(working),
-            Activity::Blocked(block) if segment.in_driver.is_none() => self.blocked(&block, role),
-            Activity::Running | Activity::Blocked(_) => working(),
+        imposed
+            .or_else(|| self.task(piece, segment, gap))
+            .unwrap_or_else(|| match &segment.activity {
+                Activity::Blocked(block) if segment.in_driver.is_none() => {
+                    self.blocked(piece, block)
+                }
+                _ => self.working(piece, segment, gap),
+            })
+    }
+
+    /// Whether the thread was the trainer, and not standing in for a loader.
+    fn is_training(&self, piece: &Piece) -> bool {
+        self.roles.of(piece.chain.thread) == Role::Trainer
+            && piece.code.kind != Some(StackKind::Loading)
+    }
+
+    /// Gives nothing for the ordinary delay of a wake-up, which is part of the thread's own work.
+    fn queued(&self, piece: &Piece, queue: &Queue) -> Option<Blame> {
+        let Timeline { threads, host, .. } = self.timeline;
+        let (thread, moment) = (piece.chain.thread, piece.span.start);
+        let has_quota = || {
+            host.limits(threads, thread, moment)
+                .is_some_and(|limits| limits.cpu.is_some())
+        };
+        if queue.throttled || queue.left_cpu_idle && has_quota() {
+            return Some(whole(Cause::CpuQuota));
+        }
+        if queue.left_cpu_idle {
+            return Some(unexplained("kept off an idle CPU"));
+        }
+        if queue.behind == Other::Idle && queue.duration < WAKE_UP_LATENCY && !queue.preempted {
+            return None;
+        }
+        let mask = host
+            .mask(threads, thread, moment)
+            .filter(|mask| mask.len() < host.online_cpus().len());
+        let spare = mask
+            .and_then(|mask| host.idle_cpus(piece.span, |cpu| mask.binary_search(&cpu).is_err()));
+        Some(if spare >= Some(SPARE_CPU) {
+            whole(Cause::CpuAffinity)
+        } else {
+            (Cause::CpuContention, Subject::Rival(queue.behind))
+        })
+    }
+
+    /// Tasks that take in everything done on their behalf, computing and waiting alike.
+    fn task(&self, piece: &Piece, segment: &Segment, gap: &Gap) -> Option<Blame> {
+        let (thread, kind) = (piece.chain.thread, piece.code.kind);
+        let is_between_epochs = self
+            .roles
+            .is_starting_or_stopping(self.timeline.threads[thread].process, piece.span.start);
+        if kind == Some(StackKind::Restart) || is_between_epochs && kind != Some(StackKind::Loading)
+        {
+            return Some(whole(Cause::PipelineRestart));
+        }
+        let is_output = |operation| matches!(operation, Operation::Write | Operation::Sync);
+        let writes_a_file = match segment.activity {
+            Activity::Blocked(block) => is_output(block.operation) && block.target == Target::File,
+            _ => piece
+                .code
+                .cpu
+                .is_some_and(|sample| is_output(sample.operation()) && sample.file != 0),
+        };
+        let saves = writes_a_file
+            && self.is_training(piece)
+            && self.timeline.threads[thread].bytes_written_around(gap.span) >= CHECKPOINT_BYTES;
+        let is_saving = kind == Some(StackKind::Checkpoint) && !piece.chain.holds_trainers_gil;
+        (saves || is_saving).then_some(whole(Cause::TrainerCheckpoint))
+    }
+
+    fn working(&self, piece: &Piece, segment: &Segment, gap: &Gap) -> Blame {
+        let role = self.roles.of(piece.chain.thread);
+        let holds_up_trainer = role == Role::Trainer || piece.chain.holds_trainers_gil;
+        let code = |cause| (cause, Subject::Code);
+        match (role, segment.in_driver, piece.code.kind) {
+            (_, Some(InDriver::Copying), _) => code(Cause::TrainerTransfer),
+            _ if holds_up_trainer && self.is_collecting(piece) => code(Cause::TrainerGc),
+            _ if piece.chain.holds_trainers_gil => code(Cause::TrainerGil),
+            (Role::Trainer, ..) if gap.within_burst => (Cause::TrainerLaunch, Subject::Launches),
+            (_, Some(InDriver::Waiting), _) => unexplained("in a CUDA wait while no kernel ran"),
+            (_, _, Some(StackKind::Handoff)) | (Role::Courier, _, None) => {
+                whole(Cause::PipelineHandoff)
+            }
+            _ => self.reading(piece, segment).unwrap_or_else(|| {
+                code(if self.is_training(piece) {
+                    Cause::TrainerCompute
+                } else {
+                    Cause::PipelinePreprocess
+                })
+            }),
         }
     }
 
-    fn blocked(&self, block: &Block, role: Role) -> Blame {
+    fn is_collecting(&self, piece: &Piece) -> bool {
+        let symbol = piece
+            .code
+            .cpu
+            .and_then(|sample| self.timeline.catalog.symbols.get(&sample.symbol));
+        piece.code.python.is_some_and(|sample| sample.collecting)
+            || symbol.is_some_and(|symbol| {
+                symbol.library.contains("python") && is_garbage_collector(&symbol.name)
+            })
+    }
+
+    /// CPU time inside a read or look-up: the cache's doing, unless the data had to be fetched.
+    fn reading(&self, piece: &Piece, segment: &Segment) -> Option<Blame> {
         let catalog = &self.timeline.catalog;
-        let is_trainer = role == Role::Trainer;
-        let wait = if is_trainer {
+        let sample = piece.code.cpu?;
+        let file = catalog.files.get(&sample.file)?;
+        let file_system = catalog
+            .mount_of(file)
+            .map_or("", |mount| &mount.file_system);
+        let is_input = matches!(sample.operation(), Operation::Read | Operation::Lookup);
+        if !is_input || ["proc", "sysfs"].contains(&file_system) {
+            return None;
+        }
+        let tier = match segment.activity {
+            Activity::Running { fetches: true } => {
+                storage::remote_tier(file, catalog).unwrap_or(Cause::StorageDisk)
+            }
+            _ => Cause::StorageCache,
+        };
+        Some((
+            tier,
+            Subject::Storage(Place::of_file(Some(file), sample.operation())),
+        ))
+    }
+
+    fn blocked(&self, piece: &Piece, block: &Block) -> Blame {
+        let catalog = &self.timeline.catalog;
+        let is_training = self.is_training(piece);
+        let wait = if is_training {
             Cause::TrainerWait
         } else {
             Cause::PipelineWait
         };
         if let Some(tier) = storage::tier(block, catalog) {
-            let file = catalog.file_of(block);
-            let subject = Subject::Storage {
-                mount: file.map_or(0, |file| file.mount),
-                disk: file.map_or(0, |file| file.disk),
-                operation: block.operation,
-            };
             let is_output = matches!(block.operation, Operation::Write | Operation::Sync);
-            return (if is_trainer && is_output { wait } else { tier }, subject);
+            let cause = if is_training && is_output { wait } else { tier };
+            return (
+                cause,
+                Subject::Storage(Place::of_block(block, catalog, tier)),
+            );
         }
         if block.target == Target::NetworkSocket {
-            let cause = if is_trainer {
+            let cause = if is_training {
                 wait
             } else {
                 Cause::StorageObject
@@ -113,17 +244,5 @@ impl Judge<'_> {
             _ => return unexplained("blocked on something that was not identified"),
         };
         (wait, Subject::Wait(on, outsider))
-    }
-}
-
-/// Gives nothing for the ordinary delay of a wake-up, which is part of the thread's own work.
-fn queued(queue: &Queue) -> Option<Blame> {
-    let found_cpu_idle = queue.behind == Other::Idle;
-    if found_cpu_idle && queue.duration < WAKE_UP_LATENCY && !queue.preempted {
-        None
-    } else if queue.left_cpu_idle || found_cpu_idle && !queue.preempted {
-        Some(unexplained("kept off an idle CPU"))
-    } else {
-        Some((Cause::CpuContention, Subject::Rival(queue.behind)))
     }
 }

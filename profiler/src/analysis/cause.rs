@@ -29,14 +29,29 @@ causes! {
     StorageNetwork, "storage.network", "starved by network storage";
     StorageFuse, "storage.fuse", "starved by a FUSE mount";
     StorageObject, "storage.object", "starved by a remote data source";
+    StorageCache, "storage.cache", "starved by reads from the page cache";
     PipelinePreprocess, "pipeline.preprocess", "starved by preprocessing";
     PipelineHandoff, "pipeline.handoff", "starved by the hand-off of batches";
+    PipelineRestart, "pipeline.restart", "starved by restarting workers";
     PipelineWait, "pipeline.wait", "starved by a wait in the loader";
     CpuContention, "cpu.contention", "starved by a shortage of CPUs";
+    CpuAffinity, "cpu.affinity", "starved by a narrow CPU mask";
+    CpuQuota, "cpu.quota", "starved by a CPU limit";
+    CpuMemory, "cpu.memory", "starved by a shortage of memory";
     TrainerCompute, "trainer.compute", "held up by the trainer's own code";
     TrainerLaunch, "trainer.launch", "held up by launch overhead";
     TrainerTransfer, "trainer.transfer", "held up by copies to or from the GPU";
     TrainerGil, "trainer.gil", "held up by Python's interpreter lock";
+    TrainerGc, "trainer.gc", "held up by garbage collection";
+    TrainerCheckpoint, "trainer.checkpoint", "held up by checkpoints";
     TrainerWait, "trainer.wait", "held up by a wait in the trainer";
     Unknown, "unknown", "cause unknown";
+}
+
+impl Cause {
+    /// Whether it is work for each batch, which more workers could share.
+    pub fn yields_to_workers(self) -> bool {
+        matches!(self, Self::PipelinePreprocess | Self::PipelineWait)
+            || self.name().starts_with("storage.")
+    }
 }

@@ -1,22 +1,18 @@
 //! The account of one GPU.
 
-use super::Cause;
-use super::blame::{self, Judge};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::attribution::Attribution;
 use super::evidence::Describer;
-use super::idle::{self, Idle, Observed};
+use super::idle::{self, Gap, Idle, Observed};
 use super::placement::Placement;
-use super::report::{GpuReport, Method, Throttled, Verdict};
+use super::report::{CauseReport, GpuReport, Method, Throttled, Verdict};
 use super::roles::Roles;
 use super::tally::Tally;
-use super::walk::Walker;
-use crate::timeline::{Gpu, Nanos, SECOND, Span, Timeline, Window, seconds};
-use crate::units::duration;
+use super::{Cause, advice, allowance, blame, doubts, forecast, phases, stalls, steps};
+use crate::timeline::{Gpu, Launch, Nanos, SECOND, Span, ThreadId, Timeline, Window, seconds};
 
-/// The pass mark of the MLPerf Storage benchmark.
-const HEALTHY_IDLE_SHARE: f64 = 0.10;
-/// Ten of NVML's windows.
-const SHORTEST_SOUND_WINDOW: Nanos = 2 * SECOND;
-/// Less than one of them is no basis for any verdict.
+/// Less than one of NVML's windows is no basis for any verdict.
 const SHORTEST_JUDGED_WINDOW: Nanos = SECOND / 5;
 const THERMAL_REASONS: u64 = 0x20 | 0x40;
 const POWER_REASONS: u64 = 0x4 | 0x80;
@@ -28,6 +24,125 @@ pub fn account(
     placement: &Placement,
     warnings: &mut Vec<String>,
 ) -> Option<GpuReport> {
+    let (launches, idle, attribution) = measure(timeline, roles, placement)?;
+    let measured = idle.method != Method::Unmeasured;
+    let window = idle.window;
+    let window_s = seconds(
+        window.len()
+            - if measured {
+                Span::total(&idle.excluded)
+            } else {
+                0
+            },
+    );
+    let mut steps = steps::find(&launches);
+    steps.retain(|step| step.overlapping(&timeline.missing, |&hole| hole).is_empty());
+    let describer = Describer {
+        timeline,
+        roles,
+        window,
+        launches: launches.len(),
+        steps: steps.len(),
+    };
+    let causes = describer.causes(&attribution.tally);
+    let idle_s = causes.iter().fold(0.0, |sum, cause| sum + cause.seconds);
+    let can_judge = measured && window_s >= seconds(SHORTEST_JUDGED_WINDOW);
+    let verdict = if can_judge {
+        Verdict::of(
+            causes.iter().map(|each| (each.cause, each.seconds)),
+            window_s,
+        )
+    } else {
+        Verdict::Starved(Cause::Unknown)
+    };
+
+    let workers = roles.workers(timeline, window);
+    let threads: BTreeSet<_> = workers
+        .iter()
+        .chain(&placement.processes)
+        .copied()
+        .collect();
+    let limits = allowance::allowance(timeline, &threads, window.start.midpoint(window.end));
+    // Both take the window as one stretch, which it is not if parts are left out.
+    let is_whole = can_judge && idle.excluded.is_empty();
+    let (mut forecasts, worker_count) = match busiest_launcher(&launches) {
+        Some(trainer) if is_whole && verdict != Verdict::Healthy => {
+            let run = forecast::Run {
+                timeline,
+                roles,
+                attribution: &attribution,
+                window,
+                steps: &steps,
+                trainer,
+            };
+            forecast::forecast(&run, &causes)
+        }
+        _ => (Vec::new(), 0),
+    };
+    forecasts.extend(forecast::ceiling(window_s, idle_s).filter(|_| can_judge));
+    let steps = steps::summarise(&steps, &attribution);
+    let usual_step = steps
+        .as_ref()
+        .map_or(0, |steps| (steps.times.p50_s * SECOND as f64) as Nanos);
+
+    let index = placement.gpu.map_or(0, |gpu| gpu.index);
+    warnings.extend(
+        doubts::about_idle_time(&idle)
+            .into_iter()
+            .map(|doubt| format!("GPU {index}: {doubt}")),
+    );
+    let stall = |(span, blamed): &(Span, _)| stalls::describe(&describer, &workers, *span, blamed);
+    Some(GpuReport {
+        uuid: placement.gpu.map_or("unknown", |gpu| &gpu.uuid).to_owned(),
+        name: placement
+            .gpu
+            .map_or("unidentified GPU", |gpu| &gpu.name)
+            .to_owned(),
+        index,
+        method: idle.method,
+        startup_s: seconds((window.start - timeline.extent.start).max(0)),
+        window_s,
+        idle_s: measured.then_some(idle_s),
+        idle_within_bursts_s: seconds(
+            idle.gaps
+                .iter()
+                .filter(|gap| gap.within_burst && measured)
+                .map(|gap| gap.span.len())
+                .sum(),
+        ),
+        launches: launches.len(),
+        verdict,
+        path: causes
+            .first()
+            .map(|cause| describer.path(&attribution.tally, cause))
+            .unwrap_or_default(),
+        advice: advice::advise(&causes, &forecasts, worker_count, &limits),
+        causes,
+        forecasts,
+        steps,
+        phases: if is_whole {
+            phases::find(window, usual_step, &attribution)
+        } else {
+            Vec::new()
+        },
+        stalls: attribution.stalls.iter().filter_map(stall).collect(),
+        startup: launches
+            .first()
+            .map(|first| startup(timeline, roles, first))
+            .unwrap_or_default(),
+        limits,
+        throttled_s: placement
+            .gpu
+            .map(|gpu| throttled(gpu, window))
+            .unwrap_or_default(),
+    })
+}
+
+fn measure(
+    timeline: &Timeline,
+    roles: &Roles,
+    placement: &Placement,
+) -> Option<(Vec<Launch>, Idle, Attribution)> {
     let is_here = |thread| {
         placement
             .processes
@@ -55,84 +170,44 @@ pub fn account(
         missing: &timeline.missing,
         recorded_until: timeline.extent.end,
     });
-
-    let mut tally = Tally::default();
+    let mut attribution = Attribution::default();
     let idle = match estimate {
         Some(idle) => idle,
-        None => by_nvml_alone(windows, timeline.extent, &mut tally)?,
+        None => by_nvml_alone(windows, timeline.extent, &mut attribution.tally)?,
     };
-    let measured = idle.method != Method::Unmeasured;
-    if measured {
-        attribute(timeline, roles, &idle, &mut tally);
+    if matches!(idle.method, Method::QueueFittedToNvml | Method::ProbesAlone) {
+        attribution = Attribution::new(timeline, roles, &idle.gaps);
     }
-    let excluded = if measured {
-        Span::total(&idle.excluded)
-    } else {
-        0
+    Some((launches, idle, attribution))
+}
+
+fn busiest_launcher(launches: &[Launch]) -> Option<ThreadId> {
+    let mut counts: BTreeMap<ThreadId, usize> = BTreeMap::new();
+    for launch in launches {
+        *counts.entry(launch.thread).or_default() += 1;
+    }
+    counts
+        .into_iter()
+        .max_by_key(|&(_, count)| count)
+        .map(|(thread, _)| thread)
+}
+
+/// Start-up is one long gap before the first launch.
+fn startup(timeline: &Timeline, roles: &Roles, first: &Launch) -> Vec<CauseReport> {
+    let span = Span::new(timeline.extent.start, first.time);
+    let gap = Gap {
+        span,
+        thread: first.thread,
+        within_burst: false,
     };
-    let window_s = seconds(idle.window.len() - excluded);
     let describer = Describer {
         timeline,
         roles,
-        window: idle.window,
-        launches_per_second: launches.len() as f64 / window_s.max(f64::EPSILON),
+        window: span,
+        launches: 0,
+        steps: 0,
     };
-    let causes = describer.causes(&tally);
-    let idle_s = causes.iter().fold(0.0, |sum, cause| sum + cause.seconds);
-    let verdict = match causes.first() {
-        _ if !measured || window_s < seconds(SHORTEST_JUDGED_WINDOW) => {
-            Verdict::Starved(Cause::Unknown)
-        }
-        Some(largest) if idle_s >= HEALTHY_IDLE_SHARE * window_s => Verdict::Starved(largest.cause),
-        _ => Verdict::Healthy,
-    };
-    let index = placement.gpu.map_or(0, |gpu| gpu.index);
-    warnings.extend(
-        doubts(&idle)
-            .into_iter()
-            .map(|doubt| format!("GPU {index}: {doubt}")),
-    );
-    Some(GpuReport {
-        uuid: placement.gpu.map_or("unknown", |gpu| &gpu.uuid).to_owned(),
-        name: placement
-            .gpu
-            .map_or("unidentified GPU", |gpu| &gpu.name)
-            .to_owned(),
-        index,
-        method: idle.method,
-        startup_s: seconds((idle.window.start - timeline.extent.start).max(0)),
-        window_s,
-        idle_s: measured.then_some(idle_s),
-        launches: launches.len(),
-        verdict,
-        path: causes
-            .first()
-            .map(|cause| describer.path(&tally, cause))
-            .unwrap_or_default(),
-        causes,
-        forecasts: Vec::new(),
-        throttled_s: placement
-            .gpu
-            .map(|gpu| throttled(gpu, idle.window))
-            .unwrap_or_default(),
-    })
-}
-
-fn attribute(timeline: &Timeline, roles: &Roles, idle: &Idle, tally: &mut Tally) {
-    let mut walker = Walker::new(timeline, roles);
-    let judge = Judge { timeline, roles };
-    for gap in &idle.gaps {
-        let sound = gap.span.without(&timeline.lossy);
-        tally.add_plain(
-            blame::LOST_EVENTS,
-            seconds(gap.span.len() - Span::total(&sound)),
-        );
-        for span in sound {
-            for piece in walker.explain(&idle::Gap { span, ..*gap }) {
-                tally.add(timeline, judge.blame(&piece, gap.within_burst), &piece);
-            }
-        }
-    }
+    describer.causes(&Attribution::new(timeline, roles, &[gap]).tally)
 }
 
 /// The probes saw no launch. NVML still says how much the GPU idled, though not when or why.
@@ -161,40 +236,6 @@ fn by_nvml_alone(windows: &[Window], recorded: Span, tally: &mut Tally) -> Optio
         gaps: Vec::new(),
         foreign_work: 0,
     })
-}
-
-fn doubts(idle: &Idle) -> Vec<String> {
-    let mut doubts = Vec::new();
-    let span = |nanos| duration(seconds(nanos));
-    let sizeable = idle.window.len() / 10;
-    match idle.method {
-        Method::Unmeasured => doubts.push(
-            "NVML gave no utilisation and the job seldom waits for the GPU, so idle time cannot be measured. Run `whyidle doctor`".to_owned(),
-        ),
-        Method::ProbesAlone => doubts.push(
-            "NVML gave no utilisation, so idle time comes from the job's CUDA calls alone and may miss short gaps between kernels. Run `whyidle doctor`".to_owned(),
-        ),
-        Method::NvmlAlone => doubts.push(
-            "NVML shows work but the CUDA probes were silent, so the idle time has no cause. The driver may be reached through functions that whyidle does not probe".to_owned(),
-        ),
-        Method::QueueFittedToNvml if idle.without_nvml > sizeable.max(SECOND) => {
-            doubts.push(format!("NVML gave no reading for {} of the run", span(idle.without_nvml)));
-        }
-        Method::QueueFittedToNvml => {}
-    }
-    if idle.foreign_work > sizeable {
-        doubts.push(format!(
-            "it was busy for {} more than the job's launches explain. If another process shares it, the job waited longer than this report says",
-            span(idle.foreign_work)
-        ));
-    }
-    if idle.window.len() < SHORTEST_SOUND_WINDOW {
-        doubts.push(format!(
-            "{} of GPU work is too little for NVML's 200 ms readings, so the figures are rough. Profile a longer run",
-            span(idle.window.len())
-        ));
-    }
-    doubts
 }
 
 fn throttled(gpu: &Gpu, window: Span) -> Throttled {

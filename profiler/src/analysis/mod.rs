@@ -1,14 +1,24 @@
 //! From a timeline to a verdict. It does no I/O and reads no clock.
 
+mod advice;
+mod allowance;
+mod attribution;
 mod blame;
 mod cause;
+mod code;
+mod doubts;
 mod evidence;
+mod forecast;
 mod gpu;
 mod idle;
 mod latency;
+mod phases;
 mod placement;
 pub mod report;
 mod roles;
+mod stack_kind;
+mod stalls;
+mod steps;
 mod storage;
 mod tally;
 #[cfg(test)]
@@ -21,7 +31,6 @@ pub use cause::Cause;
 
 use crate::recording::{Batch, Call, Recording};
 use crate::timeline::{Nanos, Span, Timeline, seconds};
-use crate::units::duration;
 use report::{Capture, Job, ProbeHits, Report, SCHEMA};
 use roles::Roles;
 
@@ -33,7 +42,7 @@ pub fn analyse(recording: &Recording) -> Report {
         .iter()
         .fold(0, |sum: u64, loss| sum.saturating_add(loss.events));
     let mut warnings = records.warnings.clone();
-    warnings.extend(damage(&timeline, lost_events));
+    warnings.extend(doubts::about_recording(&timeline, lost_events));
 
     let roles = Roles::new(&timeline);
     let placements = placement::place(&timeline, &mut warnings);
@@ -65,34 +74,6 @@ pub fn analyse(recording: &Recording) -> Report {
         },
         gpus,
     }
-}
-
-fn damage(timeline: &Timeline, lost_events: u64) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if timeline.records.ends.is_empty() {
-        let kept = duration(seconds(timeline.extent.len()));
-        warnings.push(format!(
-            "the recording is cut short; this report covers its first {kept}"
-        ));
-    }
-    if timeline.skipped_bytes > 0 {
-        let bytes = timeline.skipped_bytes;
-        warnings.push(format!(
-            "{bytes} bytes of the recording are damaged or incomplete, and were skipped"
-        ));
-    }
-    if !timeline.missing.is_empty() {
-        let missing = duration(seconds(Span::total(&timeline.missing)));
-        warnings.push(format!(
-            "{missing} in the middle of the recording is missing, and is left out of every figure"
-        ));
-    }
-    if lost_events > 0 {
-        warnings.push(format!(
-            "{lost_events} events were lost; idle time near them is charged to `unknown`"
-        ));
-    }
-    warnings
 }
 
 fn probe_hits(records: &Batch) -> Vec<ProbeHits> {

@@ -3,10 +3,16 @@
 use std::collections::HashMap;
 
 use crate::recording::Target;
-use crate::timeline::{Activity, MILLISECOND, Nanos, Other, ThreadId, Timeline};
+use crate::timeline::{
+    Activity, Block, MILLISECOND, Nanos, Other, SECOND, Span, ThreadId, Threads, Timeline, Wake,
+};
 
 /// A thread that works longer than this for each message is making data, not carrying it.
 const COURIER_WORK_PER_MESSAGE: Nanos = 2 * MILLISECOND;
+
+const LONGEST_SHUTDOWN: Nanos = 2 * SECOND;
+/// For a worker that was not seen being told to stop.
+const USUAL_SHUTDOWN: Nanos = 20 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -18,7 +24,11 @@ pub enum Role {
     Producer,
 }
 
-pub struct Roles(HashMap<ThreadId, Role>);
+pub struct Roles {
+    roles: HashMap<ThreadId, Role>,
+    /// For each worker process, the time between its starting up and its shutting down.
+    in_service: HashMap<ThreadId, Span>,
+}
 
 impl Roles {
     pub fn new(timeline: &Timeline) -> Self {
@@ -44,12 +54,103 @@ impl Roles {
             roles.insert(launch.thread, Role::Trainer);
             roles.insert(threads[launch.thread].process, Role::Trainer);
         }
-        Self(roles)
+        let mut roles = Self {
+            roles,
+            in_service: HashMap::new(),
+        };
+        roles.in_service = roles.find_service_times(timeline);
+        roles
     }
 
     pub fn of(&self, thread: ThreadId) -> Role {
-        self.0.get(&thread).copied().unwrap_or(Role::Producer)
+        self.roles.get(&thread).copied().unwrap_or(Role::Producer)
     }
+
+    /// A worker process starts its couriers when it has its first batch to send.
+    fn find_service_times(&self, timeline: &Timeline) -> HashMap<ThreadId, Span> {
+        let threads = &timeline.threads;
+        let first_launch = timeline
+            .submissions
+            .launches
+            .first()
+            .map_or(0, |launch| launch.time);
+        let mut in_service = HashMap::new();
+        for courier in threads.ids().filter(|&id| self.of(id) == Role::Courier) {
+            let id = threads[courier].process;
+            if self.of(id) != Role::Producer {
+                continue;
+            }
+            let process = &threads[id];
+            let start = if process.born > first_launch {
+                threads[courier].born
+            } else {
+                0
+            };
+            let end = process.exited.map_or(Nanos::MAX, |exited| {
+                let ending = Span::new(exited - LONGEST_SHUTDOWN, exited);
+                let last_wait = process.segments_in(ending).iter().rfind(|segment| {
+                    matches!(segment.activity, Activity::Blocked(block) if block.target == Target::Pipe && self.is_wait_for_work(&block))
+                });
+                last_wait.map_or(exited - USUAL_SHUTDOWN, |wait| wait.span.end)
+            });
+            in_service.entry(id).or_insert(Span::new(start, end));
+        }
+        in_service
+    }
+
+    pub fn is_starting_or_stopping(&self, process: ThreadId, moment: Nanos) -> bool {
+        let in_service = self.in_service.get(&process);
+        in_service.is_some_and(|span| !(span.start..span.end).contains(&moment))
+    }
+
+    /// For a producer's wake-up of another thread.
+    pub fn is_hand_over(&self, wake: &Wake) -> bool {
+        self.of(wake.thread) != Role::Producer && is_real_wait(&wake.ended)
+    }
+
+    /// For a producer's wait.
+    pub fn is_wait_for_work(&self, block: &Block) -> bool {
+        matches!(block.waker, Other::Thread(waker) if self.of(waker) != Role::Producer)
+            && is_real_wait(block)
+    }
+
+    /// Whether a worker that waits for this thread is waiting for the trainer to want more.
+    pub fn is_with_trainer(&self, threads: &Threads, thread: ThreadId, worker: ThreadId) -> bool {
+        let is_abroad = threads[thread].process != threads[worker].process;
+        self.of(thread) == Role::Trainer
+            || is_abroad && self.of(threads[thread].process) == Role::Trainer
+    }
+
+    /// The producers that deal with the trainer's side again and again, leaving out their helpers.
+    pub fn workers(&self, timeline: &Timeline, window: Span) -> Vec<ThreadId> {
+        const FEWEST_DEALINGS: usize = 2;
+        let threads = &timeline.threads;
+        let is_worker = |&id: &ThreadId| {
+            let thread = &threads[id];
+            if self.in_service.contains_key(&thread.process) {
+                return id == thread.process && !thread.life().clip(window).is_empty();
+            }
+            let hand_overs = thread
+                .wakes
+                .iter()
+                .filter(|wake| wake.time > window.start && self.is_hand_over(wake));
+            let waits = thread.segments_in(window).iter().filter(|segment| {
+                matches!(segment.activity, Activity::Blocked(block) if self.is_wait_for_work(&block))
+            });
+            hand_overs.count() + waits.count() >= FEWEST_DEALINGS
+                && own_work(timeline, id) * 50 > window.len()
+        };
+        threads
+            .ids()
+            .filter(|&id| self.of(id) == Role::Producer)
+            .filter(is_worker)
+            .collect()
+    }
+}
+
+/// A shorter wait is a lock changing hands, not a thread with nothing to do.
+fn is_real_wait(block: &Block) -> bool {
+    block.duration >= MILLISECOND && !block.is_for_gil()
 }
 
 /// Time spent on anything but waiting for another thread or for a CPU.
@@ -58,7 +159,7 @@ fn own_work(timeline: &Timeline, id: ThreadId) -> Nanos {
         .segments
         .iter()
         .filter(|segment| match segment.activity {
-            Activity::Running => true,
+            Activity::Running { .. } => true,
             Activity::Queued(_) => false,
             Activity::Blocked(block) => {
                 let awaits_work = matches!(

@@ -1,7 +1,7 @@
-//! Which tier of storage, if any, a blocked thread was waiting on.
+//! Which tier of storage, if any, a thread was waiting on, and where.
 
 use super::Cause;
-use crate::recording::{Operation, State};
+use crate::recording::{File, Operation, State};
 use crate::timeline::{Block, Catalog, Other};
 
 const NETWORK_FILE_SYSTEMS: [&str; 14] = [
@@ -9,36 +9,91 @@ const NETWORK_FILE_SYSTEMS: [&str; 14] = [
     "afs", "orangefs", "pvfs2",
 ];
 const NETWORK_FUNCTIONS: [&str; 5] = ["nfs_", "nfs4_", "rpc_", "ceph_", "cifs_"];
-const SWAP_FUNCTIONS: [&str; 2] = ["do_swap_page", "swapin"];
+const MEMORY_FUNCTIONS: [&str; 7] = [
+    "do_swap_page",
+    "swapin",
+    "try_to_free_",
+    "try_to_compact",
+    "reclaim_throttle",
+    "over_high",
+    "throttle_direct_reclaim",
+];
+
+/// Where some I/O went. Zero stands for not known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Place {
+    /// As the job sees it, which may be an overlay.
+    pub mount: u32,
+    pub disk: u32,
+    pub operation: Operation,
+}
+
+impl Place {
+    pub fn of_file(file: Option<&File>, operation: Operation) -> Self {
+        Self {
+            mount: file.map_or(0, |file| file.mount),
+            disk: file.map_or(0, |file| file.disk),
+            operation,
+        }
+    }
+
+    pub fn of_block(block: &Block, catalog: &Catalog, tier: Cause) -> Self {
+        let backing = catalog.backing_of(block);
+        let mut place = Self::of_file(catalog.file_of(block).or(backing), block.operation);
+        // Overlays, btrfs and asynchronous I/O do not lead to a disk by themselves.
+        if place.disk == 0 && tier == Cause::StorageDisk {
+            let backing = backing.map(|file| file.disk).filter(|&disk| disk != 0);
+            place.disk = backing.unwrap_or(block.last_disk);
+        }
+        place
+    }
+}
+
+pub fn is_short_of_memory(block: &Block, catalog: &Catalog) -> bool {
+    block.reclaiming || catalog.blocked_under(block, &MEMORY_FUNCTIONS)
+}
+
+/// The tier of a file that is not on a local disk.
+pub fn remote_tier(file: &File, catalog: &Catalog) -> Option<Cause> {
+    let file_system = catalog.mount_of(file)?.file_system.as_str();
+    if file_system.starts_with("fuse") || file_system == "virtiofs" {
+        Some(Cause::StorageFuse)
+    } else {
+        NETWORK_FILE_SYSTEMS
+            .contains(&file_system)
+            .then_some(Cause::StorageNetwork)
+    }
+}
 
 pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
-    let file = catalog.file_of(block);
-    let mount = file.and_then(|file| catalog.mount_of(file));
-    let file_system = mount.map_or("", |mount| &mount.file_system);
     let is_file_operation = matches!(
         block.operation,
         Operation::Read | Operation::Write | Operation::Sync | Operation::Lookup | Operation::Fault
     );
     let waits_for_io = block.state == State::IoWait;
-    if !(is_file_operation || waits_for_io) || catalog.blocked_under(block, &SWAP_FUNCTIONS) {
+    if !(is_file_operation || waits_for_io) || is_short_of_memory(block, catalog) {
         return None;
     }
-    if file_system.starts_with("fuse")
-        || file_system == "virtiofs"
-        || catalog.blocked_under(block, &["fuse_"])
-    {
+    let file = catalog.backing_of(block).or(catalog.file_of(block));
+    if let Some(remote) = file.and_then(|file| remote_tier(file, catalog)) {
+        return Some(remote);
+    }
+    if catalog.blocked_under(block, &["fuse_"]) {
         return Some(Cause::StorageFuse);
     }
-    if NETWORK_FILE_SYSTEMS.contains(&file_system)
-        || catalog.blocked_under(block, &NETWORK_FUNCTIONS)
-    {
+    if catalog.blocked_under(block, &NETWORK_FUNCTIONS) {
         return Some(Cause::StorageNetwork);
     }
-    // A journal commit is no I/O wait, but the kernel ends it when the disk is done.
-    let waits_for_kernel = block.state == State::Uninterruptible
-        && file.is_some_and(|file| file.disk != 0)
-        && matches!(block.waker, Other::Kernel(_) | Other::Interrupt);
-    (waits_for_io || waits_for_kernel).then_some(Cause::StorageDisk)
+    let has_disk = file.is_some_and(|file| file.disk != 0);
+    let is_disk = if block.operation == Operation::AsyncIo {
+        // io_uring counts a wait for the network as an I/O wait too.
+        has_disk || block.last_disk != 0
+    } else {
+        // A journal commit is no I/O wait, but the kernel ends it when the disk is done.
+        let ended_by_kernel = matches!(block.waker, Other::Kernel(_) | Other::Interrupt);
+        waits_for_io || block.state == State::Uninterruptible && has_disk && ended_by_kernel
+    };
+    is_disk.then_some(Cause::StorageDisk)
 }
 
 pub fn operation_name(operation: Operation) -> &'static str {
@@ -48,7 +103,7 @@ pub fn operation_name(operation: Operation) -> &'static str {
         Operation::Sync => "fsync",
         Operation::Lookup => "open/stat",
         Operation::Fault => "mmap fault",
-        Operation::AsyncIo => "asynchronous I/O",
+        Operation::AsyncIo => "io_uring/aio",
         _ => "other I/O",
     }
 }

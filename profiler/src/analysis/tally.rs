@@ -7,7 +7,7 @@ use super::blame::{Blame, Subject};
 use super::latency::Distribution;
 use super::walk::Piece;
 use crate::recording::Target;
-use crate::timeline::{Activity, Nanos, Other, SECOND, ThreadId, Timeline};
+use crate::timeline::{Activity, Nanos, Other, SECOND, Span, ThreadId, Timeline};
 
 /// Threads are grouped by name, so that eight workers with one story are told once.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -22,8 +22,14 @@ pub struct Total {
     pub seconds: f64,
 
     pub seconds_by_file: BTreeMap<u64, f64>,
-    /// Each whole wait of which some part was blamed.
+    pub seconds_by_stack: BTreeMap<u32, f64>,
+    pub seconds_by_symbol: BTreeMap<u32, f64>,
+    /// Each whole wait of which some part was blamed: its length, its time and what it moved.
     pub waits: Distribution,
+    pub blocked: Vec<Span>,
+    pub bytes: u64,
+    /// When the last blamed piece began.
+    pub latest: Nanos,
     /// From the end of the chain to the trainer.
     pub seconds_by_chain: BTreeMap<Vec<ThreadId>, f64>,
 }
@@ -44,6 +50,8 @@ impl Total {
 #[derive(Default)]
 pub struct Tally {
     pub totals: BTreeMap<Key, Total>,
+    /// The number of long gaps in which each cause had a large part.
+    pub stalls: BTreeMap<Cause, usize>,
     counted_waits: HashSet<(ThreadId, Nanos)>,
     /// The first rival to be seen under each name stands for all.
     rivals: BTreeMap<(bool, String), Other>,
@@ -84,16 +92,44 @@ impl Tally {
             .seconds_by_chain
             .entry(piece.chain.threads().collect())
             .or_default() += seconds;
-        let Some(segment) = piece.segment.filter(|_| subject != Subject::Code) else {
+        total.latest = piece.span.start;
+        let Some(segment) = piece.segment else {
             return;
         };
-        if let Activity::Blocked(block) = segment.activity {
-            if block.target == Target::File {
-                *total.seconds_by_file.entry(block.key).or_default() += seconds;
+        let charge = |books: &mut BTreeMap<u32, f64>, key: Option<u32>| {
+            if let Some(key) = key {
+                *books.entry(key).or_default() += seconds;
             }
-            if self.counted_waits.insert((thread, segment.span.start)) {
-                total.waits.record(block.duration);
+        };
+        let mut file = None;
+        match segment.activity {
+            Activity::Queued(_) if cause.name().starts_with("cpu.") => return,
+            Activity::Blocked(block) if subject != Subject::Code => {
+                file = Some(if block.target == Target::File {
+                    block.key
+                } else {
+                    block.backing_key
+                });
+                if self.counted_waits.insert((thread, segment.span.start)) {
+                    total.waits.record(block.duration);
+                    total.blocked.push(segment.span);
+                    total.bytes = total.bytes.saturating_add(block.bytes);
+                }
             }
+            _ => charge(
+                &mut total.seconds_by_symbol,
+                piece.code.cpu.map(|sample| sample.symbol),
+            ),
+        }
+        charge(
+            &mut total.seconds_by_stack,
+            piece.code.python.map(|sample| sample.stack),
+        );
+        if let Some(file) = file
+            .or(piece.code.cpu.map(|sample| sample.file))
+            .filter(|&key| key != 0)
+        {
+            *total.seconds_by_file.entry(file).or_default() += seconds;
         }
     }
 }

@@ -7,16 +7,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+use super::code::Code;
 use super::idle::Gap;
 use super::roles::{Role, Roles};
 use super::storage;
-use crate::timeline::{
-    Activity, Block, MILLISECOND, Nanos, Other, SECOND, Segment, Span, ThreadId, Timeline,
-};
+use crate::timeline::{Activity, Block, Nanos, Other, SECOND, Segment, Span, ThreadId, Timeline};
 
 const LONGEST_CHAIN: usize = 24;
-/// A shorter wait is a lock changing hands, not a thread with nothing to do.
-const REAL_WAIT: Nanos = MILLISECOND;
 const LONGEST_LOOK_BACK: Nanos = 60 * SECOND;
 
 /// The threads through which the GPU waited, from the last to the one that launched.
@@ -35,6 +32,7 @@ impl Chain {
 }
 
 /// Some of the time of the thread at the end of a chain.
+#[derive(Clone)]
 pub struct Piece {
     pub chain: Rc<Chain>,
     /// Absent where the thread's time was not recorded.
@@ -42,6 +40,7 @@ pub struct Piece {
     pub span: Span,
     /// The idle time that each nanosecond of the span stands for.
     pub weight: f64,
+    pub code: Code,
 }
 
 impl Piece {
@@ -169,6 +168,7 @@ impl<'a> Walker<'a> {
                 segment,
                 span,
                 weight,
+                code: Code::default(),
             });
         }
     }
@@ -192,18 +192,16 @@ impl<'a> Walker<'a> {
         let thread = &self.timeline.threads[producer];
         let explained = self.explained_until.get(&producer).copied().unwrap_or(0);
         let earliest = explained.max(thread.born).max(missed - LONGEST_LOOK_BACK);
-        let is_downstream = |other| self.roles.of(other) != Role::Producer;
-        let is_real = |block: &Block| block.duration >= REAL_WAIT && !block.is_for_gil();
 
         let wakes = &thread.wakes[..thread.wakes.partition_point(|wake| wake.time <= missed)];
         let mut recent = wakes.iter().rev().take_while(|wake| wake.time > earliest);
-        let handed_over = recent.find(|wake| is_downstream(wake.thread) && is_real(&wake.ended));
+        let handed_over = recent.find(|wake| self.roles.is_hand_over(wake));
         let earliest = handed_over.map_or(earliest, |wake| wake.time);
 
         let mut recent = thread.segments_in(Span::new(earliest, missed)).iter().rev();
         let waited_for_work = recent.find(|segment| {
             let awaited = self.awaited(segment);
-            awaited.is_some_and(|(waker, block)| is_downstream(waker) && is_real(&block))
+            awaited.is_some_and(|(_, block)| self.roles.is_wait_for_work(&block))
         });
         waited_for_work
             .map_or(earliest, |wait| wait.span.end)

@@ -3,6 +3,7 @@
 mod checkup;
 pub mod collector;
 mod destination;
+mod inspect;
 mod invoker;
 mod job;
 mod link;
@@ -47,6 +48,12 @@ fn text_of(bytes: &[u8]) -> String {
         text.extend(chunk.invalid().escape_ascii().map(char::from));
     }
     text
+}
+
+/// From `MAJOR:MINOR` to the kernel's own encoding, which recordings use.
+fn device_number(text: &str) -> Option<u32> {
+    let (major, minor) = text.trim().split_once(':')?;
+    Some(major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?)
 }
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {

@@ -11,6 +11,7 @@ use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
+use super::inspect::Inspectors;
 use super::link::{self, Prompt};
 use super::nvml::Sampler;
 use super::signals::Relay;
@@ -107,11 +108,14 @@ fn describe_start(job: &Job) -> Start {
 
 /// Gives the collector's CPU time, which is in its last message, or nothing if it died.
 async fn forward(mut collector: OwnedReadHalf, batches: mpsc::Sender<Batch>) -> Option<u64> {
+    let inspectors = Inspectors::start(&batches);
     loop {
-        let message = link::receive(&mut collector).await.ok()?;
+        let mut message = link::receive(&mut collector).await.ok()?;
+        inspectors.show(&mut message.batch);
         // After a write error there is no receiver, but the collector must not be left blocked.
         let _ = batches.send(message.batch).await;
         if message.cpu_ns != 0 {
+            inspectors.stop().await;
             return Some(message.cpu_ns);
         }
     }

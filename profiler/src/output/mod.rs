@@ -1,5 +1,6 @@
 //! Presents a report. Every name in one came from a job, and is treated as untrusted text.
 
+mod notes;
 mod text;
 
 use std::io::{self, Write};

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
+use super::notes;
 use crate::analysis::Cause;
-use crate::analysis::report::{CauseReport, GpuReport, Method, Report, Verdict};
+use crate::analysis::report::{CauseReport, GpuReport, Report, Verdict};
 use crate::units::{duration, percent};
 
 const BOLD: Style = Style::new().bold();
@@ -74,41 +75,13 @@ fn write_gpu(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
         write_causes(&gpu.causes, idle_s, out)?;
     }
     writeln!(out)?;
-    let mut note =
-        |label: &str, text: &str| writeln!(out, "  {BOLD}{label:<9}{BOLD:#} {}", plain(text));
-    if gpu.verdict != Verdict::Healthy && !gpu.path.is_empty() {
-        note("Path:", &gpu.path.join(" ← "))?;
-    }
-    note(
-        "Start-up:",
-        &format!(
-            "{} before the first kernel, not counted above",
-            duration(gpu.startup_s)
-        ),
-    )?;
-    for (by, seconds) in [
-        ("heat", gpu.throttled_s.thermal),
-        ("its power limit", gpu.throttled_s.power),
-    ] {
-        if seconds > 0.0 {
-            note(
-                "Clocks:",
-                &format!("lowered by {by} for {}", duration(seconds)),
-            )?;
+    for (label, lines) in notes::about(gpu) {
+        for (number, line) in lines.iter().enumerate() {
+            let label = if number == 0 { label } else { "" };
+            writeln!(out, "  {BOLD}{label:<9}{BOLD:#} {}", plain(line))?;
         }
     }
-    let method = match gpu.method {
-        Method::QueueFittedToNvml => {
-            format!("{} launches in a queue model, fitted to NVML", gpu.launches)
-        }
-        Method::ProbesAlone => format!(
-            "{} launches and the waits for them, without NVML",
-            gpu.launches
-        ),
-        Method::NvmlAlone => "NVML alone".to_owned(),
-        Method::Unmeasured => "none".to_owned(),
-    };
-    note("Method:", &method)
+    Ok(())
 }
 
 fn write_answer(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {

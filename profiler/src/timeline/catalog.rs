@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::Block;
-use crate::recording::{Batch, Disk, File, KernelStack, Mount, Outsider, Peer, Target};
+use crate::recording::{
+    Batch, Disk, File, KernelStack, Mount, NativeSymbol, Outsider, Peer, PythonFrame, PythonStack,
+    Target,
+};
 
 pub struct Catalog<'a> {
     pub files: HashMap<u64, &'a File>,
@@ -12,6 +15,9 @@ pub struct Catalog<'a> {
     pub disks: HashMap<u32, &'a Disk>,
     pub peers: HashMap<u64, &'a Peer>,
     pub outsiders: HashMap<u32, &'a Outsider>,
+    pub symbols: HashMap<u32, &'a NativeSymbol>,
+    python_stacks: HashMap<u32, &'a PythonStack>,
+    python_frames: HashMap<u32, &'a PythonFrame>,
     stacks: HashMap<u32, &'a KernelStack>,
 }
 
@@ -23,6 +29,9 @@ impl<'a> Catalog<'a> {
             disks: index(&records.disks, |disk| disk.device),
             peers: index(&records.peers, |peer| peer.key),
             outsiders: index(&records.outsiders, |outsider| outsider.pid),
+            symbols: index(&records.native_symbols, |symbol| symbol.id),
+            python_stacks: index(&records.python_stacks, |stack| stack.id),
+            python_frames: index(&records.python_frames, |frame| frame.id),
             stacks: index(&records.kernel_stacks, |stack| stack.id),
         }
     }
@@ -30,6 +39,21 @@ impl<'a> Catalog<'a> {
     pub fn file_of(&self, block: &Block) -> Option<&'a File> {
         let file = self.files.get(&block.key).copied();
         file.filter(|_| block.target == Target::File)
+    }
+
+    pub fn backing_of(&self, block: &Block) -> Option<&'a File> {
+        self.files.get(&block.backing_key).copied()
+    }
+
+    /// Innermost first.
+    pub fn python_frames(&self, stack: u32) -> Vec<&'a PythonFrame> {
+        let ids = self
+            .python_stacks
+            .get(&stack)
+            .into_iter()
+            .flat_map(|stack| &stack.frames);
+        ids.filter_map(|id| self.python_frames.get(id).copied())
+            .collect()
     }
 
     pub fn mount_of(&self, file: &File) -> Option<&'a Mount> {

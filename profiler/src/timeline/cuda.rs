@@ -16,6 +16,7 @@ pub struct Launch {
     pub time: Nanos,
     pub thread: ThreadId,
     pub stream: u64,
+    pub function: u64,
 }
 
 /// Whose work a wait covers, within its process.
@@ -89,6 +90,7 @@ impl Submissions {
                         time: entered,
                         thread: id,
                         stream: call.stream,
+                        function: call.function,
                     });
                     copied_bytes = None;
                     continue;
@@ -151,8 +153,8 @@ fn last_seen_waiting(thread: &Thread, stay: Span) -> Nanos {
         let span = segment.span.clip(stay);
         match segment.activity {
             Activity::Queued(_) => {}
-            Activity::Running if span.end == stay.end && span.len() < CALL_OVERHEAD => {}
-            Activity::Running | Activity::Blocked(_) => return span.end,
+            Activity::Running { .. } if span.end == stay.end && span.len() < CALL_OVERHEAD => {}
+            Activity::Running { .. } | Activity::Blocked(_) => return span.end,
         }
     }
     stay.start

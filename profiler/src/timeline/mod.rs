@@ -3,6 +3,8 @@
 
 mod catalog;
 mod cuda;
+mod host;
+mod samples;
 mod span;
 mod threads;
 mod timed_waits;
@@ -10,12 +12,14 @@ mod utilization;
 
 pub use catalog::Catalog;
 pub use cuda::{DriverWait, Launch, Scope, Submissions};
-pub use span::{MILLISECOND, Nanos, SECOND, Span, seconds};
-pub use threads::{Activity, Block, InDriver, Other, Queue, Segment, ThreadId, Threads};
+pub use samples::Series;
+pub use span::{MICROSECOND, MILLISECOND, Nanos, SECOND, Span, seconds, time};
+pub use threads::{Activity, Block, InDriver, Other, Queue, Segment, ThreadId, Threads, Wake};
 pub use utilization::{Gpu, Source, Window};
 
 use crate::recording::{Batch, Recording};
-use span::time;
+use host::Host;
+use samples::Samples;
 
 /// Events reach the file up to this long after they happen.
 const DELIVERY_DELAY: Nanos = 300 * MILLISECOND;
@@ -24,6 +28,8 @@ pub struct Timeline<'a> {
     pub records: &'a Batch,
     pub threads: Threads,
     pub catalog: Catalog<'a>,
+    pub samples: Samples,
+    pub host: Host<'a>,
     pub submissions: Submissions,
     pub gpus: Vec<Gpu>,
     /// From the start of the job to the last moment that was recorded.
@@ -54,6 +60,8 @@ impl<'a> Timeline<'a> {
         let losses = records.losses.iter();
         Self {
             records,
+            samples: Samples::new(records, &threads),
+            host: Host::new(records, &threads),
             threads,
             catalog: Catalog::new(records),
             submissions,

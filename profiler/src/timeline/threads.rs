@@ -22,6 +22,18 @@ pub struct Thread {
     pub segments: Vec<Segment>,
     /// When it ended another thread's wait, and whose.
     pub wakes: Vec<Wake>,
+    pub exited: Option<Nanos>,
+    /// The turns in which it wrote, and how many bytes.
+    writes: Vec<(Span, u64)>,
+    /// Since it last waited for a file.
+    unclaimed: Moved,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Moved {
+    read: u64,
+    written: u64,
+    fetched: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +59,10 @@ pub enum InDriver {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Activity {
-    Running,
+    Running {
+        /// It asked storage for data during this turn.
+        fetches: bool,
+    },
     Queued(Queue),
     Blocked(Block),
 }
@@ -61,6 +76,8 @@ pub struct Queue {
     /// It could have gone on running, and yet its CPU went idle.
     pub left_cpu_idle: bool,
     pub preempted: bool,
+    /// A cgroup's CPU limit was in force.
+    pub throttled: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +90,11 @@ pub struct Block {
     pub timeout: Option<Nanos>,
     pub stack: u32,
     pub waker: Other,
+    pub backing_key: u64,
+    pub last_disk: u32,
+    pub reclaiming: bool,
+    /// What the thread asked storage for, or wrote, since it last waited for storage.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -98,6 +120,40 @@ impl Thread {
         &self.segments[span.overlapping(&self.segments, |segment| segment.span)]
     }
 
+    pub fn life(&self) -> Span {
+        Span::new(self.born, self.exited.unwrap_or(Nanos::MAX))
+    }
+
+    /// In all turns that overlap the span.
+    pub fn bytes_written_around(&self, span: Span) -> u64 {
+        let turns = &self.writes[span.overlapping(&self.writes, |turn| turn.0)];
+        turns.iter().fold(0, |sum, turn| sum.saturating_add(turn.1))
+    }
+
+    /// Gives the bytes that the turn's wait is for.
+    fn count_bytes(&mut self, running: Span, turn: &Turn) -> u64 {
+        if turn.bytes_written > 0 {
+            self.writes.push((running, turn.bytes_written));
+        }
+        let moved = &mut self.unclaimed;
+        moved.read = moved.read.saturating_add(turn.bytes_read);
+        moved.written = moved.written.saturating_add(turn.bytes_written);
+        moved.fetched = moved.fetched.saturating_add(turn.bytes_fetched);
+        if turn.target() != Target::File && turn.state() != State::IoWait {
+            return 0;
+        }
+        match turn.operation() {
+            Operation::Write | Operation::Sync => std::mem::take(&mut moved.written),
+            Operation::Lookup => 0,
+            // Only block devices are sure to count what they fetch.
+            _ if turn.state() == State::IoWait && (moved.fetched > 0 || turn.last_disk != 0) => {
+                moved.read = 0;
+                std::mem::take(&mut moved.fetched)
+            }
+            _ => std::mem::take(&mut moved.read),
+        }
+    }
+
     fn push(&mut self, span: Span, activity: Activity) {
         let recorded_until = self.segments.last().map_or(0, |last| last.span.end);
         let span = Span::new(span.start.max(recorded_until), span.end);
@@ -113,7 +169,10 @@ impl Thread {
     /// A turn is recorded only once it is over, so in a cut recording the last one is missing.
     pub(super) fn was_running_at(&mut self, moment: Nanos) {
         let recorded_until = self.segments.last().map_or(self.born, |last| last.span.end);
-        self.push(Span::new(recorded_until, moment), Activity::Running);
+        self.push(
+            Span::new(recorded_until, moment),
+            Activity::Running { fetches: false },
+        );
     }
 }
 
@@ -190,6 +249,9 @@ impl Threads {
             born,
             segments: Vec::new(),
             wakes: Vec::new(),
+            exited: None,
+            writes: Vec::new(),
+            unclaimed: Moved::default(),
         });
         self.by_tid.entry(tid).or_default().push(id);
         id
@@ -205,6 +267,7 @@ impl Threads {
         } else {
             self.find_or_add(change.tid, change.pid, moment)
         };
+        self[id].exited = (change.change() == Change::Exit).then_some(moment);
         self[id].host_pid = change.host_pid;
         self[id].name.clone_from(&change.name);
     }
@@ -223,12 +286,17 @@ impl Threads {
             timeout: (turn.timeout_us != 0).then(|| Nanos::from(turn.timeout_us) * MICROSECOND),
             stack: turn.stack,
             waker: self.other(turn.waker(), turn.waker_id, woken),
+            backing_key: turn.backing_key,
+            last_disk: turn.last_disk,
+            reclaiming: turn.reclaiming,
+            bytes: self[id].count_bytes(Span::new(started, stopped), turn),
         };
         let preempted = turn.state() == State::Preempted;
         let queue = Queue {
             duration: resumed - woken,
             behind: self.other(turn.rival(), turn.rival_id, resumed),
-            left_cpu_idle: preempted && turn.successor() == Party::Idle,
+            left_cpu_idle: preempted && turn.successor() == Party::Idle && turn.throttled_ns == 0,
+            throttled: false,
             preempted,
         };
         if let Other::Thread(waker) = block.waker {
@@ -239,9 +307,22 @@ impl Threads {
             });
         }
         let thread = &mut self[id];
-        thread.push(Span::new(started, stopped), Activity::Running);
+        thread.push(
+            Span::new(started, stopped),
+            Activity::Running {
+                fetches: turn.bytes_fetched > 0,
+            },
+        );
         thread.push(Span::new(stopped, woken), Activity::Blocked(block));
-        thread.push(Span::new(woken, resumed), Activity::Queued(queue));
+        let released = resumed.min(woken + time(turn.throttled_ns));
+        thread.push(
+            Span::new(woken, released),
+            Activity::Queued(Queue {
+                throttled: true,
+                ..queue
+            }),
+        );
+        thread.push(Span::new(released, resumed), Activity::Queued(queue));
     }
 
     fn other(&self, party: Party, id: u32, moment: Nanos) -> Other {

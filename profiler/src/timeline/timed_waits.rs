@@ -73,7 +73,7 @@ fn next_slice(block: &Block, segments: &[Segment], effects: &[Nanos]) -> Option<
             return None;
         }
         match activity {
-            Activity::Running => ran += span.len(),
+            Activity::Running { .. } => ran += span.len(),
             Activity::Queued(_) => {}
             Activity::Blocked(next) if is_same_wait(block, &next) => return Some(next),
             Activity::Blocked(next) if next.is_for_gil() => {}

@@ -1,99 +1,47 @@
 //! Planted troubles in a real PyTorch `DataLoader` get the right verdict.
 
-use whyidle_tests::{Cgroup, CpuHogs, LoopDisk, Outcome, Rig};
+use whyidle_tests::cases::CASES;
+use whyidle_tests::{Outcome, Rig, must_run, python};
 
 fn train(flags: &str) -> Outcome {
     Rig::default().train(flags)
 }
 
 #[test]
-fn jpeg_decoding() {
-    let outcome = train("--load decode:70");
+fn the_first_variant_of_every_case() {
+    let fails = |case: &&whyidle_tests::cases::Case| {
+        let (setting, flags) = case.variants[0];
+        let outcome = setting.train(flags);
+        let omissions = case.omissions(&outcome);
+        println!("== {}: lacks {omissions:?}", case.name);
+        let verdict = std::panic::catch_unwind(|| outcome.assert_verdict(case.verdict));
+        verdict.is_err() || !omissions.is_empty()
+    };
+    let failed: Vec<_> = CASES.iter().filter(fails).map(|case| case.name).collect();
+    assert_eq!(failed, [""; 0]);
+}
+
+#[test]
+fn a_worker_thread_is_matched_with_its_stack_without_pytorch() {
+    let outcome = Rig::default().train_without_torch(&python(), &[]);
     outcome.assert_verdict("pipeline.preprocess");
-    assert!(outcome.share("pipeline.preprocess") > 0.7);
+    assert_eq!(
+        outcome.evidence("pipeline.preprocess")["functions"][0]["function"],
+        "augment_sample"
+    );
 }
 
 #[test]
-fn a_throttled_disk() {
+fn where_stacks_cannot_be_read_the_verdict_still_comes() {
     let rig = Rig::default();
-    let disk = LoopDisk::new(&rig);
-    let limit = Cgroup::limiting_reads(&disk.device(), 10 << 20);
-    let cgroup = limit.path.display();
-    let outcome = rig.train(&format!(
-        "--load read:1024,compute:5 --data data --workers 2 --cgroup {cgroup}"
-    ));
-    outcome.assert_verdict("storage.disk");
-    let evidence = outcome.evidence("storage.disk");
-    assert_eq!(evidence["mount"].as_str(), disk.mount.to_str());
-    assert_eq!(evidence["operation"], "read");
-    assert!(
-        evidence["files"][0]["path"]
-            .as_str()
-            .unwrap()
-            .contains("/data/shard-")
+    std::fs::copy(Rig::program(), rig.path("python3")).unwrap();
+    must_run(
+        rig.run()
+            .args(["./python3", "demo-job", "preprocess", "libcuda.so.1"]),
     );
-    assert!(
-        evidence["disk"]["name"]
-            .as_str()
-            .unwrap()
-            .starts_with("loop")
-    );
-    assert!(evidence["disk"]["bytes"].as_u64().unwrap() > 20 << 20);
-    assert!(evidence["waits"]["p99_s"].as_f64().unwrap() > 0.02);
-}
-
-#[test]
-fn cpu_hogs_outside_the_job() {
-    let _hogs = CpuHogs::per_cpu(3);
-    let outcome = train("--load compute:18");
-    outcome.assert_verdict("cpu.contention");
-    assert_eq!(outcome.evidence("cpu.contention")["own"], false);
-}
-
-#[test]
-fn slow_code_in_the_trainer() {
-    train("--load compute:5 --trainer compute:30").assert_verdict("trainer.compute");
-}
-
-#[test]
-fn a_sleep_in_the_trainer() {
-    train("--load compute:5 --trainer sleep:30").assert_verdict("trainer.wait");
-}
-
-#[test]
-fn thousands_of_tiny_kernels() {
-    train("--kernels 5000 --step-ms 2").assert_verdict("trainer.launch");
-}
-
-#[test]
-fn a_healthy_job_that_spins_in_its_waits() {
-    train("--load decode:20 --step-ms 80").assert_verdict("healthy");
-}
-
-#[test]
-fn a_healthy_job_that_never_synchronizes() {
-    train("--load compute:10 --kernels 200 --wait never").assert_verdict("healthy");
-}
-
-#[test]
-fn heavy_reads_that_prefetch_hides_get_no_blame() {
-    let rig = Rig::default();
-    let disk = LoopDisk::new(&rig);
-    let limit = Cgroup::limiting_reads(&disk.device(), 30 << 20);
-    let flags = format!(
-        "--load read:1024 --data data --workers 2 --cgroup {}",
-        limit.path.display()
-    );
-
-    let healthy = rig.train(&format!("{flags} --step-ms 80"));
-    healthy.assert_verdict("healthy");
-    assert!(healthy.window_share("storage") < 0.02);
-
-    // The GPU idles and the disk is busy at the same moments, but one is not the other's cause.
-    std::fs::remove_file(rig.path("driver/gpu0.state")).unwrap();
-    let slow_trainer = rig.train(&format!("{flags} --trainer compute:60"));
-    slow_trainer.assert_verdict("trainer.compute");
-    assert!(slow_trainer.share("storage") < 0.03);
+    let outcome = rig.outcome(0);
+    outcome.assert_verdict("pipeline.preprocess");
+    assert!(outcome.text.contains("Python stacks could not be read"));
 }
 
 #[test]
@@ -145,14 +93,4 @@ fn a_wait_longer_than_the_queues_time_out() {
     let outcome = train("--load rare_sleep:6000 --seconds 3");
     outcome.assert_verdict("pipeline.wait");
     assert!(outcome.share("trainer.wait") < 0.02);
-}
-
-#[test]
-fn workers_that_are_not_forks_of_the_trainer() {
-    for method in ["spawn", "forkserver"] {
-        train(&format!(
-            "--load sleep:150 --workers 2 --start-method {method}"
-        ))
-        .assert_verdict("pipeline.wait");
-    }
 }

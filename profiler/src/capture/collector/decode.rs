@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use aya::maps::{MapData, PerCpuArray, StackTraceMap};
+use aya::maps::{MapData, PerCpuArray};
 use bytemuck::Pod;
 
 use super::cuda_symbols::Symbol;
@@ -14,8 +14,8 @@ use super::uprobes::Attacher;
 use super::wire::{self, counter, party, state, tag, target};
 use crate::capture::{now, text_of};
 use crate::recording::{
-    Batch, Call, Change, CudaCall, DiskRequest, Loss, Operation, Outsider, Party, Peer, State,
-    Target, TaskChange, Turn,
+    Batch, Call, Change, CpuSample, CudaCall, DiskRequest, Loss, Operation, Outsider, Party, Peer,
+    State, Target, TaskChange, Turn,
 };
 
 pub struct Decoder {
@@ -35,13 +35,14 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(
-        stacks: StackTraceMap<MapData>,
+        stacks: KernelStacks,
+        places: Places,
         counters: PerCpuArray<MapData, u64>,
         attacher: Attacher,
     ) -> Self {
         Self {
-            stacks: KernelStacks::new(stacks),
-            places: Places::default(),
+            stacks,
+            places,
             syscalls: Syscalls::new(),
             attacher,
             outsiders: HashMap::new(),
@@ -59,6 +60,7 @@ impl Decoder {
     pub fn decode(&mut self, event: &[u8], batch: &mut Batch) {
         match parse::<u32>(event) {
             tag::TURN => self.turn(&parse(event), batch),
+            tag::SAMPLE => batch.cpu_samples.push(self.sample(&parse(event))),
             tag::FILE => self.places.record_file(&parse(event), batch),
             tag::SOCKET => batch.peers.push(peer(&parse(event))),
             tag::CUDA_CALL | tag::CUDA_RETURN => self.cuda_call(&parse(event), batch),
@@ -97,6 +99,9 @@ impl Decoder {
             start: event.started,
             running_ns: event.stopped.saturating_sub(event.started),
             state: state_of(pause.state).into(),
+            bytes_read: event.bytes[0],
+            bytes_written: event.bytes[1],
+            bytes_fetched: event.bytes[2],
             ..Turn::default()
         };
         let mut runnable_since = event.stopped;
@@ -107,14 +112,36 @@ impl Decoder {
             turn.set_operation(self.syscalls.operation(pause.syscall));
             turn.set_target(target_of(pause.target));
             turn.target_key = pause.target_key;
+            turn.backing_key = pause.backing_key;
+            turn.last_disk = pause.last_disk;
+            turn.reclaiming = pause.reclaiming != 0;
             turn.timeout_us = pause.timeout_ns.div_ceil(1000).min(u32::MAX.into()) as u32;
             turn.stack = self.stacks.record(pause.stack, batch);
             (turn.waker, turn.waker_id) = self.party(&event.waker, batch);
         }
         turn.queued_ns = event.resumed.saturating_sub(runnable_since);
+        turn.throttled_ns = event.throttled_ns.min(turn.queued_ns);
         (turn.rival, turn.rival_id) = self.party(&event.rival, batch);
         turn.set_successor(party_of(event.successor));
         batch.turns.push(turn);
+    }
+
+    fn sample(&self, event: &wire::Sample) -> CpuSample {
+        let doing = &event.doing;
+        CpuSample {
+            tid: event.tid,
+            pid: event.pid,
+            time: event.time,
+            address: event.address,
+            symbol: 0,
+            operation: (doing.syscall >= 0).then(|| self.syscalls.operation(doing.syscall).into()),
+            file: if doing.target == target::FILE {
+                doing.target_key
+            } else {
+                0
+            },
+            reclaiming: doing.reclaiming != 0,
+        }
     }
 
     fn party(&mut self, party: &wire::Party, batch: &mut Batch) -> (i32, u32) {
@@ -173,6 +200,11 @@ impl Decoder {
             pid,
             host_pid: event.host_pid,
             parent: event.parent,
+            thread_pointer: if change == Change::Fork && tid != pid {
+                event.thread_pointer
+            } else {
+                0
+            },
             name: name_of(&event.name),
         });
     }

@@ -32,6 +32,8 @@ const ESSENTIAL: &[Wanted] = &[
     (Field::RegsArg4, 8, &["pt_regs.r10"]),
     (Field::RegsArg5, 8, &["pt_regs.r8"]),
     (Field::RegsCallArg4, 8, &["pt_regs.cx"]),
+    (Field::RegsInstruction, 8, &["pt_regs.ip"]),
+    (Field::TaskThreadPointer, 8, &["task_struct.thread.fsbase"]),
     (Field::RegsStack, 8, &["pt_regs.sp"]),
 ];
 
@@ -55,6 +57,9 @@ const OPTIONAL: &[(&str, &[Wanted])] = &[
             (Field::FilePrivate, 8, &["file.private_data"]),
             (Field::InodeMode, 2, &["inode.i_mode"]),
             (Field::InodeNumber, 8, &["inode.i_ino"]),
+            (Field::InodeGeneration, 4, &["inode.i_generation"]),
+            (Field::SuperMagic, 8, &["super_block.s_magic"]),
+            (Field::SuperRoot, 8, &["super_block.s_root"]),
             (Field::InodeSuper, 8, &["inode.i_sb"]),
             (Field::SuperDevice, 4, &["super_block.s_dev"]),
             (Field::DentryParent, 8, &["dentry.d_parent"]),
@@ -85,6 +90,14 @@ const OPTIONAL: &[(&str, &[Wanted])] = &[
         ],
     ),
     (
+        "bytes cannot be counted, nor checkpoints told from other writes",
+        &[
+            (Field::TaskBytesRead, 8, &["task_struct.ioac.rchar"]),
+            (Field::TaskBytesWritten, 8, &["task_struct.ioac.wchar"]),
+            (Field::TaskBytesFetched, 8, &["task_struct.ioac.read_bytes"]),
+        ],
+    ),
+    (
         "disk requests cannot be timed",
         &[
             (Field::SuperBlockDevice, 8, &["super_block.s_bdev"]),
@@ -101,6 +114,15 @@ const OPTIONAL: &[(&str, &[Wanted])] = &[
 
 /// Kernels lack these by age or by configuration, and nothing worth a warning is lost.
 const INCIDENTAL: &[Wanted] = &[
+    (
+        Field::FairQueueThrottledTime,
+        8,
+        &[
+            "cfs_rq.throttled_clock_self_time",
+            "cfs_rq.throttled_clock_pelt_time",
+            "cfs_rq.throttled_clock_task_time",
+        ],
+    ),
     (Field::RequestDisk, 8, &["request.rq_disk"]),
     (Field::SockPeerV6, 16, &["sock_common.skc_v6_daddr"]),
 ];

@@ -33,6 +33,8 @@ use super::own_cpu_ns;
 use crate::recording::Batch;
 pub(super) use cuda_probes::ONE_BY_ONE_VARIABLE;
 use decode::Decoder;
+use kernel_stacks::KernelStacks;
+use places::Places;
 use probes::Probes;
 use uprobes::Attacher;
 
@@ -72,7 +74,12 @@ pub fn serve(socket_name: &str) -> Result<()> {
 
 async fn stream_events(probes: Probes, mut stream: tokio::net::UnixStream) -> Result<()> {
     let (attacher, mut attached) = Attacher::start(probes.cuda);
-    let mut decoder = Decoder::new(probes.stacks, probes.counters, attacher);
+    let mut decoder = Decoder::new(
+        KernelStacks::new(probes.stacks),
+        Places::new(probes.disks),
+        probes.counters,
+        attacher,
+    );
     // SAFETY: the ring buffer owns its descriptor and is never replaced.
     let mut events = unsafe { AsyncFd::register_with_interest(probes.events, Interest::READABLE) }?;
     let mut backlog = false;

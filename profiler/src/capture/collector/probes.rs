@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{Map, MapData, MapError, PerCpuArray, RingBuf, StackTraceMap};
+use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray, RingBuf, StackTraceMap};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{BtfTracePoint, PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
@@ -36,6 +36,7 @@ pub struct Probes {
     pub cuda: CudaProbes,
     pub events: RingBuf<MapData>,
     pub stacks: StackTraceMap<MapData>,
+    pub disks: HashMap<MapData, u32, u8>,
     pub counters: PerCpuArray<MapData, u64>,
 }
 
@@ -75,6 +76,7 @@ impl Probes {
         Ok(Self {
             events: take_map(&mut programs, "EVENTS")?,
             stacks: take_map(&mut programs, "STACKS")?,
+            disks: take_map(&mut programs, "DISKS")?,
             counters: take_map(&mut programs, "COUNTERS")?,
             cuda: CudaProbes::load(programs, return_probes)?,
         })

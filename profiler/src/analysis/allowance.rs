@@ -1,0 +1,52 @@
+//! The CPUs and memory that some threads could really use, which may be far less than the node has.
+
+use std::collections::BTreeSet;
+
+use super::report::Allowance;
+use crate::recording::{Limit, Limits};
+use crate::timeline::{Nanos, ThreadId, Timeline};
+
+pub fn cpus_of(
+    timeline: &Timeline,
+    threads: impl IntoIterator<Item = ThreadId>,
+    moment: Nanos,
+) -> BTreeSet<u32> {
+    let masks = threads
+        .into_iter()
+        .filter_map(|id| timeline.host.mask(&timeline.threads, id, moment));
+    masks.flatten().copied().collect()
+}
+
+pub fn allowance(timeline: &Timeline, threads: &BTreeSet<ThreadId>, moment: Nanos) -> Allowance {
+    let tightest = |pick: fn(&Limits) -> Option<&Limit>| {
+        let limits = threads
+            .iter()
+            .filter_map(|&id| timeline.host.limits(&timeline.threads, id, moment));
+        limits.filter_map(pick).min_by_key(|limit| limit.value)
+    };
+    let (cpu, memory) = (
+        tightest(|limits| limits.cpu.as_ref()),
+        tightest(|limits| limits.memory.as_ref()),
+    );
+    let mask = cpus_of(timeline, threads.iter().copied(), moment);
+    let cpu_quota = cpu.map(|limit| limit.value as f64 / 1000.0);
+    Allowance {
+        node_cpus: timeline.host.online_cpus().len(),
+        cpu_mask: ranges(&mask),
+        usable_cpus: cpu_quota.unwrap_or(f64::MAX).min(mask.len() as f64),
+        cpu_quota,
+        cpu_cgroup: cpu.map(|limit| limit.cgroup.clone()),
+        memory_limit_bytes: memory.map(|limit| limit.value),
+        memory_cgroup: memory.map(|limit| limit.cgroup.clone()),
+    }
+}
+
+/// As `taskset` writes a list: `0-3,8`.
+fn ranges(cpus: &BTreeSet<u32>) -> String {
+    let cpus: Vec<_> = cpus.iter().copied().collect();
+    let runs = cpus.chunk_by(|a, b| b - a == 1).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,113 @@
+//! Says which code each piece of a thread's time was spent in.
+//!
+//! A long piece is divided among the samples in it. A piece too short to hold one takes the last
+//! sample that fell in a short piece of the same sort, since its long neighbours do other things.
+
+use std::collections::HashMap;
+
+use super::stack_kind::{self, StackKind};
+use super::walk::Piece;
+use crate::recording::{CpuSample, Operation, PythonSample};
+use crate::timeline::{Activity, MILLISECOND, Nanos, Series, Span, ThreadId, Timeline};
+
+/// About two sampling intervals.
+const SHORT_PIECE: Nanos = 25 * MILLISECOND;
+
+#[derive(Clone, Copy, Default)]
+pub struct Code {
+    pub cpu: Option<CpuSample>,
+    pub python: Option<PythonSample>,
+    pub kind: Option<StackKind>,
+}
+
+/// A thread, and the operation that it is blocked in if it is.
+type Sort = (ThreadId, Option<Operation>);
+
+pub struct Annotator<'a> {
+    timeline: &'a Timeline<'a>,
+    held_cpu: HashMap<Sort, CpuSample>,
+    held_python: HashMap<Sort, PythonSample>,
+    kinds: HashMap<u32, Option<StackKind>>,
+}
+
+impl<'a> Annotator<'a> {
+    pub fn new(timeline: &'a Timeline<'a>) -> Self {
+        Self {
+            timeline,
+            held_cpu: HashMap::new(),
+            held_python: HashMap::new(),
+            kinds: HashMap::new(),
+        }
+    }
+
+    pub fn split(&mut self, piece: Piece, out: &mut Vec<Piece>) {
+        let Some(segment) = piece.segment.filter(|segment| segment.in_driver.is_none()) else {
+            return out.push(piece);
+        };
+        let thread = piece.chain.thread;
+        let samples = &self.timeline.samples;
+        let (sort, searched, cpu) = match segment.activity {
+            // A blocked thread stays where it is, so any sample of the whole wait will do.
+            Activity::Blocked(block) => ((thread, Some(block.operation)), segment.span, &[][..]),
+            _ => (
+                (thread, None),
+                piece.span,
+                within(samples.cpu(thread), piece.span),
+            ),
+        };
+        let python = within(samples.python(thread), searched);
+        if searched.len() < SHORT_PIECE {
+            self.held_cpu
+                .extend(cpu.last().map(|&(_, sample)| (sort, sample)));
+            self.held_python
+                .extend(python.last().map(|&(_, sample)| (sort, sample)));
+        }
+
+        let python_times = python
+            .iter()
+            .map(|&(time, _)| time)
+            .filter(|_| sort.1.is_none());
+        let mut times: Vec<_> = cpu
+            .iter()
+            .map(|&(time, _)| time)
+            .chain(python_times)
+            .collect();
+        times.sort_unstable();
+        let cuts = times.windows(2).map(|pair| pair[0].midpoint(pair[1]));
+        let mut start = piece.span.start;
+        for end in cuts.chain([piece.span.end]) {
+            let middle = start.midpoint(end);
+            let python = nearest(python, middle).or(self.held_python.get(&sort).copied());
+            let code = Code {
+                cpu: nearest(cpu, middle).or(self.held_cpu.get(&sort).copied()),
+                python,
+                kind: python.and_then(|sample| self.kind_of(sample.stack)),
+            };
+            if end > start {
+                out.push(Piece {
+                    span: Span::new(start, end),
+                    code,
+                    ..piece.clone()
+                });
+            }
+            start = end;
+        }
+    }
+
+    fn kind_of(&mut self, stack: u32) -> Option<StackKind> {
+        let classify = || stack_kind::kind_of(&self.timeline.catalog.python_frames(stack));
+        *self.kinds.entry(stack).or_insert_with(classify)
+    }
+}
+
+fn within<T>(series: &Series<T>, span: Span) -> &Series<T> {
+    &series[span.overlapping(series, |&(time, _)| Span::new(time, time + 1))]
+}
+
+fn nearest<T: Copy>(series: &Series<T>, moment: Nanos) -> Option<T> {
+    let after = series.partition_point(|&(time, _)| time < moment);
+    let around = series[after.saturating_sub(1)..].iter().take(2);
+    around
+        .min_by_key(|&&(time, _)| (time - moment).abs())
+        .map(|&(_, sample)| sample)
+}

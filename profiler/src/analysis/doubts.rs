@@ -1,0 +1,71 @@
+//! Reasons to trust a report less. Each says what was seen and what follows from it.
+
+use super::idle::Idle;
+use super::report::Method;
+use crate::timeline::{Nanos, SECOND, Span, Timeline, seconds};
+use crate::units::duration;
+
+/// Ten of NVML's windows.
+const SHORTEST_SOUND_WINDOW: Nanos = 2 * SECOND;
+
+pub fn about_recording(timeline: &Timeline, lost_events: u64) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if timeline.records.ends.is_empty() {
+        let kept = duration(seconds(timeline.extent.len()));
+        warnings.push(format!(
+            "the recording is cut short; this report covers its first {kept}"
+        ));
+    }
+    if timeline.skipped_bytes > 0 {
+        let bytes = timeline.skipped_bytes;
+        warnings.push(format!(
+            "{bytes} bytes of the recording are damaged or incomplete, and were skipped"
+        ));
+    }
+    if !timeline.missing.is_empty() {
+        let missing = duration(seconds(Span::total(&timeline.missing)));
+        warnings.push(format!(
+            "{missing} in the middle of the recording is missing, and is left out of every figure"
+        ));
+    }
+    if lost_events > 0 {
+        warnings.push(format!(
+            "{lost_events} events were lost; idle time near them is charged to `unknown`"
+        ));
+    }
+    warnings
+}
+
+pub fn about_idle_time(idle: &Idle) -> Vec<String> {
+    let mut doubts = Vec::new();
+    let span = |nanos| duration(seconds(nanos));
+    let sizeable = idle.window.len() / 10;
+    match idle.method {
+        Method::Unmeasured => doubts.push(
+            "NVML gave no utilisation and the job seldom waits for the GPU, so idle time cannot be measured. Run `whyidle doctor`".to_owned(),
+        ),
+        Method::ProbesAlone => doubts.push(
+            "NVML gave no utilisation, so idle time comes from the job's CUDA calls alone and may miss short gaps between kernels. Run `whyidle doctor`".to_owned(),
+        ),
+        Method::NvmlAlone => doubts.push(
+            "NVML shows work but the CUDA probes were silent, so the idle time has no cause. The driver may be reached through functions that whyidle does not probe".to_owned(),
+        ),
+        Method::QueueFittedToNvml if idle.without_nvml > sizeable.max(SECOND) => {
+            doubts.push(format!("NVML gave no reading for {} of the run", span(idle.without_nvml)));
+        }
+        Method::QueueFittedToNvml => {}
+    }
+    if idle.foreign_work > sizeable {
+        doubts.push(format!(
+            "it was busy for {} more than the job's launches explain. If another process shares it, the job waited longer than this report says",
+            span(idle.foreign_work)
+        ));
+    }
+    if idle.window.len() < SHORTEST_SOUND_WINDOW {
+        doubts.push(format!(
+            "{} of GPU work is too little for NVML's 200 ms readings, so the figures are rough. Profile a longer run",
+            span(idle.window.len())
+        ));
+    }
+    doubts
+}

@@ -1,0 +1,96 @@
+//! Ranks the Python functions and native symbols in which blamed time was spent.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::{MOST_LISTED, largest_first};
+use crate::analysis::report::{Function, Native};
+use crate::analysis::stack_kind;
+use crate::analysis::tally::Total;
+use crate::recording::PythonFrame;
+use crate::timeline::Catalog;
+
+const DEEPEST_SHOWN: usize = 12;
+
+pub fn functions(total: &Total, catalog: &Catalog) -> Vec<Function> {
+    let mut by_function: BTreeMap<(&str, &str), Function> = BTreeMap::new();
+    // Each function is shown with its costliest stack, which comes first.
+    for (&stack, seconds) in largest_first(&total.seconds_by_stack) {
+        let frames = catalog.python_frames(stack);
+        let Some(focus) = stack_kind::focus(&frames) else {
+            continue;
+        };
+        let entry = by_function.entry((&focus.function, &focus.file));
+        let function = entry.or_insert_with(|| Function {
+            function: focus.function.clone(),
+            file: focus.file.clone(),
+            line: focus.line,
+            seconds: 0.0,
+            stack: frames
+                .iter()
+                .take(DEEPEST_SHOWN)
+                .map(|frame| location(frame))
+                .collect(),
+        });
+        function.seconds += seconds;
+    }
+    let mut functions: Vec<_> = by_function.into_values().collect();
+    functions.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    functions.truncate(MOST_LISTED);
+    functions
+}
+
+fn location(frame: &PythonFrame) -> String {
+    short(&frame.function, &frame.file, frame.line)
+}
+
+pub fn short(function: &str, file: &str, line: u32) -> String {
+    let name = Path::new(file)
+        .file_name()
+        .map_or(file.into(), |name| name.to_string_lossy());
+    format!("{function} ({name}:{line})")
+}
+
+pub fn native(total: &Total, catalog: &Catalog) -> Vec<Native> {
+    let named = largest_first(&total.seconds_by_symbol).filter_map(|(id, seconds)| {
+        let symbol = catalog.symbols.get(id)?;
+        Some(Native {
+            library: symbol.library.clone(),
+            symbol: Some(symbol.name.clone()).filter(|name| !name.is_empty()),
+            seconds,
+        })
+    });
+    named.take(MOST_LISTED).collect()
+}
+
+/// The function, and the native code under it where that is more than the interpreter.
+pub fn headline(
+    functions: &[Function],
+    native: &[Native],
+    total: &Total,
+    catalog: &Catalog,
+) -> Option<String> {
+    let mut by_library: BTreeMap<&str, f64> = BTreeMap::new();
+    for (id, seconds) in &total.seconds_by_symbol {
+        let library = catalog.symbols.get(id).map_or("", |symbol| &symbol.library);
+        *by_library.entry(library).or_default() += seconds;
+    }
+    let library = largest_first(&by_library)
+        .next()
+        .filter(|&(name, seconds)| {
+            seconds > total.seconds / 3.0 && !name.is_empty() && !name.contains("python3")
+        })
+        .map(|(&name, _)| name);
+    let function = functions
+        .first()
+        .map(|top| short(&top.function, &top.file, top.line));
+    let symbol = native
+        .iter()
+        .find(|each| Some(&*each.library) == library)
+        .and_then(|each| each.symbol.as_ref());
+    match (function, library, symbol) {
+        (Some(function), Some(library), _) => Some(format!("{function} in {library}")),
+        (None, Some(library), Some(symbol)) => Some(format!("{symbol} in {library}")),
+        (function, library, _) => function.or(library.map(str::to_owned)),
+    }
+}

@@ -1,0 +1,191 @@
+//! Evidence about files, mounts and disks.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::{Describer, MOST_LISTED, largest_first};
+use crate::analysis::latency::Distribution;
+use crate::analysis::report::{DiskCondition, DiskFacts, Facts, Share};
+use crate::analysis::storage::{Place, operation_name};
+use crate::analysis::tally::Total;
+use crate::recording::{Disk, DiskLimit, DiskRequest, Operation, Party};
+use crate::timeline::{Catalog, Nanos, Span, time};
+use crate::units::bytes;
+
+/// These claim to rotate, whatever is under them.
+const VIRTUAL_DISKS: [&str; 5] = ["loop", "vd", "xvd", "nbd", "rbd"];
+
+/// The costliest files, and the costliest directories with the files in them counted.
+pub fn files_and_directories(total: &Total, catalog: &Catalog) -> (Vec<Share>, Vec<Share>) {
+    let mut files: BTreeMap<&str, f64> = BTreeMap::new();
+    let mut directories: BTreeMap<&str, f64> = BTreeMap::new();
+    for (key, seconds) in &total.seconds_by_file {
+        let Some(file) = catalog.files.get(key) else {
+            continue;
+        };
+        let mut directory = file.path.as_str();
+        if !file.is_directory {
+            *files.entry(&file.path).or_default() += seconds;
+            directory = Path::new(directory)
+                .parent()
+                .and_then(Path::to_str)
+                .unwrap_or(directory);
+        }
+        *directories.entry(directory).or_default() += seconds;
+    }
+    let ranked = |paths| {
+        let shares = largest_first(paths).map(|(path, seconds): (&&str, _)| Share {
+            path: (*path).to_owned(),
+            seconds,
+        });
+        shares.take(MOST_LISTED).collect()
+    };
+    (ranked(&files), ranked(&directories))
+}
+
+/// The most particular path that accounts for most of the time.
+pub fn dominant<'a>(files: &'a [Share], directories: &'a [Share]) -> Option<&'a str> {
+    let all: f64 = directories.iter().map(|each| each.seconds).sum();
+    let mut tops = files.first().into_iter().chain(directories.first());
+    tops.find(|top| top.seconds > all / 2.0)
+        .map(|top| top.path.as_str())
+}
+
+impl Describer<'_> {
+    pub(super) fn storage(&self, place: Place, total: &Total) -> (String, Facts) {
+        let catalog = &self.timeline.catalog;
+        let (files, directories) = files_and_directories(total, catalog);
+        let mount = catalog.mounts.get(&place.mount);
+        let disk = catalog
+            .disks
+            .get(&place.disk)
+            .filter(|_| !total.blocked.is_empty());
+        let disk = disk.map(|disk| self.disk(disk, total));
+        let operation = operation_name(place.operation);
+
+        let file_system = mount.map(|mount| mount.file_system.clone());
+        let on_disk = disk
+            .as_ref()
+            .map(|disk| format!("{} {}", disk.medium, disk.name));
+        let kind = file_system
+            .iter()
+            .cloned()
+            .chain(on_disk)
+            .collect::<Vec<_>>()
+            .join(" on ");
+        let path = dominant(&files, &directories).or(mount.map(|mount| mount.path.as_str()));
+        let mut parts = vec![match path {
+            Some(path) => format!("{path} ({kind})"),
+            None if kind.is_empty() => "a file that was not identified".to_owned(),
+            None => kind,
+        }];
+        parts.push(match total.bytes {
+            0 => operation.to_owned(),
+            moved => format!("{operation} of {}", bytes(moved)),
+        });
+        parts.extend(disk.as_ref().and_then(|disk| match disk.condition {
+            DiskCondition::Throttled => Some("throttled".to_owned()),
+            DiskCondition::Neighbour => Some("busy with another process".to_owned()),
+            DiskCondition::Slow | DiskCondition::Unknown => None,
+        }));
+        let facts = Facts::Storage {
+            mount: mount.map(|mount| mount.path.clone()),
+            file_system,
+            operation,
+            bytes: total.bytes,
+            files,
+            directories,
+            disk,
+        };
+        (parts.join(", "), facts)
+    }
+
+    fn disk(&self, disk: &Disk, total: &Total) -> DiskFacts {
+        let catalog = &self.timeline.catalog;
+        let serves = |device| device == disk.device || disk.members.contains(&device);
+        let in_flight = |request: &DiskRequest| {
+            Span::new(
+                time(request.issued),
+                time(request.issued) + time(request.latency_ns),
+            )
+        };
+        let requests = self.timeline.records.disk_requests.iter();
+        let requests: Vec<_> = requests
+            .filter(|each| serves(each.disk) && !in_flight(each).clip(self.window).is_empty())
+            .collect();
+        let mut latencies = Distribution::default();
+        for request in &requests {
+            latencies.record(time(request.latency_ns));
+        }
+        let bytes_of = |chosen: &dyn Fn(&DiskRequest) -> bool| -> u64 {
+            requests
+                .iter()
+                .filter(|each| chosen(each))
+                .map(|each| u64::from(each.bytes))
+                .sum()
+        };
+        let all_bytes = bytes_of(&|_| true);
+        // Kernel threads issue the job's own requests too, so only a surplus is somebody else's.
+        let is_write = |request: &DiskRequest| request.operation() == Operation::Write;
+        let threads = &self.timeline.threads;
+        let written = threads.ids().fold(0, |sum: u64, id| {
+            sum.saturating_add(threads[id].bytes_written_around(self.timeline.extent))
+        });
+        let flushed = bytes_of(&|each| each.issuer() == Party::Kernel && is_write(each));
+        let neighbours_bytes =
+            bytes_of(&|each| each.issuer() == Party::Outside) + flushed.saturating_sub(written);
+
+        let busy = Span::union(requests.iter().map(|each| in_flight(each)));
+        let waited = Span::union(total.blocked.iter().copied());
+        let waited_on_nothing: Nanos = waited
+            .iter()
+            .map(|wait| Span::total(&wait.without(&busy)))
+            .sum();
+        let is_held_back = waited_on_nothing * 2 > Span::total(&waited);
+        let limit = self.disk_limit(total, serves).filter(|_| is_held_back);
+        let condition = match limit {
+            Some(_) => DiskCondition::Throttled,
+            None if is_held_back => DiskCondition::Unknown,
+            None if neighbours_bytes * 2 > all_bytes => DiskCondition::Neighbour,
+            None => DiskCondition::Slow,
+        };
+        let members: Vec<_> = disk
+            .members
+            .iter()
+            .filter_map(|member| catalog.disks.get(member).copied())
+            .collect();
+        DiskFacts {
+            name: disk.name.clone(),
+            medium: medium(members.first().unwrap_or(&disk)),
+            members: members.iter().map(|member| member.name.clone()).collect(),
+            condition,
+            limit: limit.map(|limit| format!("{}={}", limit.setting, limit.value)),
+            limit_cgroup: limit.map(|limit| limit.cgroup.clone()),
+            requests: latencies.summary(),
+            bytes: all_bytes,
+            neighbours_bytes,
+        }
+    }
+
+    fn disk_limit(&self, total: &Total, serves: impl Fn(u32) -> bool) -> Option<&DiskLimit> {
+        let moment = total.blocked.last()?.start;
+        let limits = total.threads().into_iter();
+        let limits = limits.filter_map(|id| {
+            self.timeline
+                .host
+                .limits(&self.timeline.threads, id, moment)
+        });
+        limits
+            .flat_map(|limits| &limits.disks)
+            .find(|limit| serves(limit.disk))
+    }
+}
+
+fn medium(disk: &Disk) -> &'static str {
+    match disk.rotational {
+        _ if disk.name.starts_with("nvme") => "NVMe",
+        _ if VIRTUAL_DISKS.iter().any(|kind| disk.name.starts_with(kind)) => "virtual disk",
+        true => "HDD",
+        false => "SSD",
+    }
+}

@@ -1,0 +1,115 @@
+//! What a Python stack says that a thread was doing, and which frame an engineer would look at.
+
+use crate::recording::PythonFrame;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackKind {
+    Loading,
+    Handoff,
+    Restart,
+    Checkpoint,
+}
+
+/// A kind, the end of a file's path, and the functions in it that count (none for all).
+type Rule = (StackKind, &'static str, &'static [&'static str]);
+
+/// The innermost frame that matches any rule decides.
+const RULES: &[Rule] = &[
+    (
+        StackKind::Handoff,
+        "torch/storage.py",
+        &["_new_shared", "_share_fd_cpu_", "_new_shared_fd_cpu"],
+    ),
+    (
+        StackKind::Handoff,
+        "torch/multiprocessing/reductions.py",
+        &[],
+    ),
+    (
+        StackKind::Handoff,
+        "torch/utils/data/_utils/pin_memory.py",
+        &[],
+    ),
+    (
+        StackKind::Handoff,
+        "multiprocessing/resource_sharer.py",
+        &[],
+    ),
+    (StackKind::Handoff, "multiprocessing/queues.py", &["_feed"]),
+    (StackKind::Loading, "torch/utils/data/_utils/fetch.py", &[]),
+    (StackKind::Handoff, "torch/utils/data/_utils/worker.py", &[]),
+    (
+        StackKind::Restart,
+        "torch/utils/data/dataloader.py",
+        &["__init__", "__iter__", "_shutdown_workers"],
+    ),
+    (
+        StackKind::Handoff,
+        "torch/utils/data/dataloader.py",
+        &["_get_data", "_try_get_data", "_try_put_index"],
+    ),
+    (StackKind::Checkpoint, "torch/serialization.py", &["save"]),
+    (
+        StackKind::Checkpoint,
+        "distributed/checkpoint/state_dict_saver.py",
+        &[],
+    ),
+    (
+        StackKind::Checkpoint,
+        "safetensors/torch.py",
+        &["save_file", "save_model"],
+    ),
+];
+
+/// Frames further out than these belong to whoever started the thread or asked for a batch.
+const BOUNDARIES: [&str; 3] = ["torch/utils/data/", "/multiprocessing/", "/threading.py"];
+const LIBRARY_FOLDERS: [&str; 4] = [
+    "/site-packages/",
+    "/dist-packages/",
+    "/lib/python3",
+    "<frozen ",
+];
+
+/// `frames` come innermost first.
+pub fn kind_of(frames: &[&PythonFrame]) -> Option<StackKind> {
+    frames.iter().find_map(|frame| {
+        // From 3.11 a name comes with its class.
+        let name = frame.function.rsplit('.').next().unwrap_or_default();
+        let matches = |(_, file, functions): &&Rule| {
+            frame.file.ends_with(file) && (functions.is_empty() || functions.contains(&name))
+        };
+        let saves = name.contains("save") && (name.contains("checkpoint") || name.contains("ckpt"));
+        RULES
+            .iter()
+            .find(matches)
+            .map(|rule| rule.0)
+            .or(saves.then_some(StackKind::Checkpoint))
+    })
+}
+
+/// The innermost frame of the user's own code, or failing that the innermost of all.
+pub fn focus<'a>(frames: &[&'a PythonFrame]) -> Option<&'a PythonFrame> {
+    let is_in =
+        |frame: &PythonFrame, parts: &[&str]| parts.iter().any(|part| frame.file.contains(part));
+    let mut near = frames.iter().take_while(|frame| !is_in(frame, &BOUNDARIES));
+    near.find(|frame| !is_in(frame, &LIBRARY_FOLDERS))
+        .or(frames.first())
+        .copied()
+}
+
+/// For interpreters whose own flag cannot be read.
+pub fn is_garbage_collector(symbol: &str) -> bool {
+    const STARTS: [&str; 8] = [
+        "gc_",
+        "_PyGC_Collect",
+        "visit_decref",
+        "visit_reachable",
+        "visit_add_to",
+        "deduce_unreachable",
+        "move_unreachable",
+        "_PyGC_Visit",
+    ];
+    let name = symbol.split('.').next().unwrap_or_default();
+    name.ends_with("_traverse")
+        || name != "gc_alloc" && STARTS.iter().any(|start| name.starts_with(start))
+}

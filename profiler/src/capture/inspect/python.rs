@@ -1,0 +1,235 @@
+//! Samples Python stacks with py-spy. It never pauses the job, so a read may be torn and fail.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use py_spy::config::{LineNo, LockingStrategy};
+use py_spy::{Config, Frame, PythonSpy, StackTrace};
+
+use super::Inspector;
+use super::collector_flag::CollectorFlag;
+use super::family::{Family, Process};
+use crate::capture::now;
+use crate::recording::{Batch, PythonFrame, PythonSample, PythonStack};
+
+const MEAN_INTERVAL: Duration = Duration::from_millis(12);
+/// Rests this many times as long as it worked, so that a large job is sampled less often.
+const REST_PER_WORK: u32 = 20;
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const FAILED_ATTACHES_WORTH_A_WARNING: u32 = 5;
+const FAILED_READS_WORTH_A_WARNING: u32 = 100;
+/// Both ends of a deeper stack are kept: they say what runs, and on whose behalf.
+const DEEPEST_STACK: usize = 96;
+const MOST_REMEMBERED_STACKS: usize = 50_000;
+
+struct Interpreter {
+    spy: PythonSpy,
+    collector: Option<CollectorFlag>,
+    failures_in_a_row: u32,
+}
+
+enum Image {
+    Unattached {
+        failures: u32,
+        wait: Duration,
+        next_try: Instant,
+    },
+    Attached(Box<Interpreter>),
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    images: HashMap<u64, Image>,
+    frames: HashMap<Frame, u32>,
+    stacks: HashMap<Vec<u32>, u32>,
+    last_id: u32,
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        // A torn read can make py-spy panic. That costs one sample, and must not reach the terminal.
+        let (own_thread, usual) = (std::thread::current().id(), std::panic::take_hook());
+        std::panic::set_hook(Box::new(move |panic| {
+            if std::thread::current().id() != own_thread {
+                usual(panic);
+            }
+        }));
+        Self::default()
+    }
+
+    fn sample(&mut self, pid: u32, process: &Process, found: &mut Batch) {
+        let Some(Image::Attached(interpreter)) = self.images.get_mut(&process.image) else {
+            return;
+        };
+        let (before, traces) = (now(), interpreter.read(pid));
+        let time = before.midpoint(now());
+        let (traces, collecting) = match traces {
+            Ok(read) => read,
+            Err(error) => {
+                interpreter.failures_in_a_row += 1;
+                if interpreter.failures_in_a_row == FAILED_READS_WORTH_A_WARNING {
+                    found.warnings.push(unreadable(&error));
+                }
+                return;
+            }
+        };
+        interpreter.failures_in_a_row = 0;
+        // Python's own note of a thread's id is missing before 3.11 and stale after a fork.
+        let tid_of = |trace: &StackTrace| {
+            let mut threads = process.threads.iter();
+            threads
+                .find(|&(_, &pointer)| pointer == trace.thread_id)
+                .map(|(&tid, _)| tid)
+        };
+        // The oldest thread comes last. Others that are not known yet have only just started.
+        let first_thread = traces.iter().rposition(|trace| tid_of(trace).is_none());
+        for (index, trace) in traces.into_iter().enumerate() {
+            let tid = tid_of(&trace).or((Some(index) == first_thread).then_some(pid));
+            if let Some(tid) = tid.filter(|_| !trace.frames.is_empty()) {
+                let stack = self.record_stack(trace.frames, found);
+                found.python_samples.push(PythonSample {
+                    tid,
+                    time,
+                    stack,
+                    collecting: collecting && trace.owns_gil,
+                });
+            }
+        }
+    }
+
+    fn record_stack(&mut self, mut frames: Vec<Frame>, found: &mut Batch) -> u32 {
+        if self.stacks.len() >= MOST_REMEMBERED_STACKS {
+            self.stacks.clear();
+            self.frames.clear();
+        }
+        if frames.len() > DEEPEST_STACK {
+            frames.drain(DEEPEST_STACK / 2..frames.len() - DEEPEST_STACK / 2);
+        }
+        let frame_id = |frame: Frame| {
+            *self.frames.entry(frame).or_insert_with_key(|frame| {
+                self.last_id += 1;
+                found.python_frames.push(PythonFrame {
+                    id: self.last_id,
+                    function: frame.name.clone(),
+                    file: frame.filename.clone(),
+                    line: frame.line.max(0) as u32,
+                });
+                self.last_id
+            })
+        };
+        let frames: Vec<_> = frames.into_iter().map(frame_id).collect();
+        *self.stacks.entry(frames).or_insert_with_key(|frames| {
+            self.last_id += 1;
+            found.python_stacks.push(PythonStack {
+                id: self.last_id,
+                frames: frames.clone(),
+            });
+            self.last_id
+        })
+    }
+}
+
+impl Inspector for Stacks {
+    fn look(&mut self, family: &Family, found: &mut Batch) -> Duration {
+        self.images.retain(|&image, _| family.has_image(image));
+        for (&pid, process) in &family.processes {
+            let image = self
+                .images
+                .entry(process.image)
+                .or_insert(Image::Unattached {
+                    failures: 0,
+                    wait: FIRST_RETRY,
+                    next_try: Instant::now() + FIRST_RETRY,
+                });
+            image.try_to_attach(pid, found);
+        }
+        let started = Instant::now();
+        for (&pid, process) in &family.processes {
+            self.sample(pid, process, found);
+        }
+        // Jittered, so that it cannot fall into step with a training loop.
+        let rest = MEAN_INTERVAL.max(started.elapsed() * REST_PER_WORK);
+        rest.min(Duration::from_secs(1))
+            .mul_f64(0.5 + fastrand::f64())
+    }
+}
+
+impl Image {
+    fn try_to_attach(&mut self, pid: u32, found: &mut Batch) {
+        let Self::Unattached {
+            failures,
+            wait,
+            next_try,
+        } = self
+        else {
+            return;
+        };
+        if Instant::now() < *next_try {
+            return;
+        }
+        *wait = LONGEST_RETRY.min(*wait * 2);
+        *next_try = Instant::now() + *wait;
+        if !has_python(pid) {
+            return;
+        }
+        match Interpreter::attach(pid) {
+            Ok(interpreter) => *self = Self::Attached(Box::new(interpreter)),
+            Err(error) => {
+                *failures += 1;
+                if *failures == FAILED_ATTACHES_WORTH_A_WARNING {
+                    found.warnings.push(unreadable(&error));
+                }
+            }
+        }
+    }
+}
+
+impl Interpreter {
+    fn attach(pid: u32) -> Result<Self> {
+        let config = Config {
+            blocking: LockingStrategy::NonBlocking,
+            lineno: LineNo::LastInstruction,
+            full_filenames: true,
+            collect_thread_names: false,
+            ..Config::default()
+        };
+        let spy = without_panic(|| PythonSpy::new(pid as i32, &config))?;
+        Ok(Self {
+            collector: CollectorFlag::find(&spy),
+            spy,
+            failures_in_a_row: 0,
+        })
+    }
+
+    /// `pid` may be any fork of the process that was attached to, which saves attaching to each
+    /// new worker. Also says whether the garbage collector is running.
+    fn read(&mut self, pid: u32) -> Result<(Vec<StackTrace>, bool)> {
+        self.spy.pid = pid as i32;
+        self.spy.process = remoteprocess::Process::new(self.spy.pid)?;
+        let collecting = self.collector.is_some_and(|flag| flag.is_set(&self.spy));
+        Ok((without_panic(|| self.spy.get_stack_traces())?, collecting))
+    }
+}
+
+fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| Err(anyhow!("its memory made no sense")))
+}
+
+fn has_python(pid: u32) -> bool {
+    let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    let maps = || std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    name.starts_with("python") || String::from_utf8_lossy(&maps()).contains("/libpython3")
+}
+
+fn unreadable(error: &anyhow::Error) -> String {
+    format!(
+        "Python stacks could not be read ({error}). Functions are not named, and loading, \
+         checkpoints or garbage collection on the trainer's thread may count as trainer.compute. \
+         whyidle reads CPython 3.10 to 3.14 with a GIL, where kernel.yama.ptrace_scope is 0 or 1"
+    )
+}

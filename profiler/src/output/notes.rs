@@ -1,0 +1,168 @@
+//! The labelled lines under a GPU's causes, most useful first.
+
+use crate::analysis::report::{Allowance, Fix, GpuReport, Method, Phase, Stall, Steps, Verdict};
+use crate::units::{bytes, counted, duration, percent};
+
+const MOST_STALLS_SHOWN: usize = 3;
+/// When the slowest tenth of the steps hold this much of the idle time, the tail is the story.
+const TAIL_HEAVY: f64 = 0.5;
+/// Of the start-up time.
+const NOTABLE_IN_STARTUP: f64 = 0.2;
+
+/// A label with no lines is not shown.
+pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
+    let is_starved = gpu.verdict != Verdict::Healthy;
+    let if_starved = |lines: Vec<String>| if is_starved { lines } else { Vec::new() };
+    let path = Some(gpu.path.join(" ← ")).filter(|path| !path.is_empty());
+    let clocks = [
+        ("heat", gpu.throttled_s.thermal),
+        ("its power limit", gpu.throttled_s.power),
+    ];
+    let clocks = clocks.iter().filter(|(_, seconds)| *seconds > 0.0);
+    vec![
+        ("Path:", if_starved(Vec::from_iter(path))),
+        ("Try:", if_starved(advice(gpu))),
+        (
+            "Clocks:",
+            clocks
+                .map(|(by, seconds)| format!("lowered by {by} for {}", duration(*seconds)))
+                .collect(),
+        ),
+        ("Phases:", gpu.phases.iter().map(phase).collect()),
+        (
+            "Steps:",
+            gpu.steps
+                .iter()
+                .map(|each| steps(each, is_starved))
+                .collect(),
+        ),
+        (
+            "Stalls:",
+            if_starved(
+                gpu.stalls
+                    .iter()
+                    .take(MOST_STALLS_SHOWN)
+                    .map(stall)
+                    .collect(),
+            ),
+        ),
+        ("Start-up:", startup(gpu)),
+        ("Limits:", limits(&gpu.limits)),
+        ("Method:", vec![method(gpu)]),
+    ]
+}
+
+fn advice(gpu: &GpuReport) -> Vec<String> {
+    let advice = gpu
+        .advice
+        .iter()
+        .map(|advice| (advice.speedup, advice.text.as_str()));
+    let ceiling = gpu
+        .forecasts
+        .iter()
+        .filter(|forecast| forecast.fix == Fix::Ceiling);
+    let ceiling =
+        ceiling.map(|ceiling| (ceiling.speedup, "is the ceiling, with no idle time at all"));
+    advice
+        .chain(ceiling)
+        .map(|(speedup, text)| format!("{speedup:.1}x  {text}"))
+        .collect()
+}
+
+fn phase(phase: &Phase) -> String {
+    let verdict = match phase.verdict {
+        Verdict::Healthy => "healthy",
+        Verdict::Starved(cause) => cause.name(),
+    };
+    let (start, end) = (phase.start_s, phase.start_s + phase.duration_s);
+    format!(
+        "{start:.1} s to {end:.1} s: idle {}, {verdict}",
+        percent(phase.idle_s, phase.duration_s)
+    )
+}
+
+fn steps(steps: &Steps, is_starved: bool) -> String {
+    let [p50, p99, max] = [steps.times.p50_s, steps.times.p99_s, steps.times.max_s].map(duration);
+    let times = format!("{}, p50 {p50}, p99 {p99}, longest {max}", steps.times.count);
+    match steps.idle_share_of_slowest_tenth {
+        share if is_starved && share >= TAIL_HEAVY => {
+            format!(
+                "{times}; the slowest tenth hold {} of the idle time",
+                percent(share, 1.0)
+            )
+        }
+        _ => times,
+    }
+}
+
+fn stall(stall: &Stall) -> String {
+    let others = match stall.idle_workers {
+        0 => String::new(),
+        count => format!("; {} had nothing to do", counted(count as f64, "worker")),
+    };
+    let chain = stall.chain.join(" ← ");
+    format!(
+        "{} at {:.1} s, {}: {chain}{others}",
+        duration(stall.seconds),
+        stall.start_s,
+        stall.cause.name()
+    )
+}
+
+fn startup(gpu: &GpuReport) -> Vec<String> {
+    let whole = format!(
+        "{} before the first kernel, not counted above",
+        duration(gpu.startup_s)
+    );
+    let items = gpu
+        .startup
+        .iter()
+        .flat_map(|cause| cause.evidence.iter().map(|each| (cause.cause, each)));
+    // Importing a framework always takes a second or two, and is not worth a line.
+    let notable = items.filter(|(cause, each)| {
+        each.seconds >= NOTABLE_IN_STARTUP * gpu.startup_s
+            && (cause.name().starts_with("storage.") || each.seconds >= 3.0)
+    });
+    let lines = notable.map(|(cause, each)| {
+        format!(
+            "{} {}: {}",
+            duration(each.seconds),
+            cause.name(),
+            each.summary
+        )
+    });
+    std::iter::once(whole).chain(lines).collect()
+}
+
+fn limits(limits: &Allowance) -> Vec<String> {
+    let cpus = (limits.usable_cpus > 0.0).then(|| {
+        format!(
+            "{} of the node's {}",
+            counted(limits.usable_cpus, "CPU"),
+            limits.node_cpus
+        )
+    });
+    let memory = limits
+        .memory_limit_bytes
+        .map(|limit| format!("{} of memory", bytes(limit)));
+    let all: Vec<_> = cpus.into_iter().chain(memory).collect();
+    if all.is_empty() {
+        all
+    } else {
+        vec![all.join(", ")]
+    }
+}
+
+fn method(gpu: &GpuReport) -> String {
+    match gpu.method {
+        Method::QueueFittedToNvml => {
+            format!("{} launches in a queue model, fitted to NVML", gpu.launches)
+        }
+        Method::ProbesAlone => format!(
+            "{} launches and the waits for them, without NVML",
+            gpu.launches
+        ),
+        Method::NvmlAlone => "NVML alone".to_owned(),
+        Method::Unmeasured => "none".to_owned(),
+    }
+}

@@ -1,0 +1,84 @@
+//! CUDA calls and NVML readings.
+
+use prost::{Enumeration, Message};
+
+/// A driver function that was being watched in one process from `time` on.
+#[derive(Clone, PartialEq, Message)]
+pub struct CudaProbe {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    #[prost(uint32, tag = "3")]
+    pub symbol: u32,
+    #[prost(string, tag = "4")]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Call {
+    Unknown = 0,
+    Launch = 1,
+    /// May return before earlier work is done.
+    Copy = 2,
+    /// Returns only when the earlier work of its stream is done.
+    BlockingCopy = 3,
+    WaitForStream = 4,
+    WaitForEvent = 5,
+    WaitForContext = 6,
+    /// The return of the thread's latest call to the same symbol.
+    Return = 7,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct CudaCall {
+    #[prost(uint32, tag = "1")]
+    pub tid: u32,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint64, tag = "3")]
+    pub time: u64,
+    #[prost(enumeration = "Call", tag = "4")]
+    pub call: i32,
+    /// See [`CudaProbe`].
+    #[prost(uint32, tag = "5")]
+    pub symbol: u32,
+    /// 0 for the default stream. A thread's own default stream is numbered by the thread.
+    #[prost(uint64, tag = "6")]
+    pub stream: u64,
+    /// The handle of the kernel or graph that was launched.
+    #[prost(uint64, tag = "7")]
+    pub function: u64,
+    #[prost(uint64, tag = "8")]
+    pub bytes: u64,
+}
+
+/// What NVML said about one GPU since the last such record.
+#[derive(Clone, PartialEq, Message)]
+pub struct GpuReadings {
+    #[prost(string, tag = "1")]
+    pub uuid: String,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(uint32, tag = "3")]
+    pub index: u32,
+    /// From the driver's sample ring: each is stamped with the end of the window that it averages.
+    #[prost(message, repeated, tag = "4")]
+    pub samples: Vec<Reading>,
+    /// The utilisation of the latest finished window, stamped with the time of asking.
+    #[prost(message, repeated, tag = "5")]
+    pub polls: Vec<Reading>,
+    /// NVML's bit mask of reasons for lowered clocks.
+    #[prost(message, repeated, tag = "6")]
+    pub clock_events: Vec<Reading>,
+    #[prost(uint32, repeated, tag = "7")]
+    pub pids: Vec<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Reading {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(uint64, tag = "2")]
+    pub value: u64,
+}

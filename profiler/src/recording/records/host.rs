@@ -1,0 +1,63 @@
+//! What the job was allowed to use, and what was free. Each record holds until the next.
+
+use prost::Message;
+
+/// The CPUs on which a thread may run.
+#[derive(Clone, PartialEq, Message)]
+pub struct Affinity {
+    #[prost(uint32, tag = "1")]
+    pub tid: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    #[prost(uint32, repeated, tag = "3")]
+    pub cpus: Vec<u32>,
+}
+
+/// The tightest limits that a process's cgroups and their ancestors set.
+#[derive(Clone, PartialEq, Message)]
+pub struct Limits {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    /// In thousandths of a CPU.
+    #[prost(message, optional, tag = "3")]
+    pub cpu: Option<Limit>,
+    /// In bytes.
+    #[prost(message, optional, tag = "4")]
+    pub memory: Option<Limit>,
+    #[prost(message, repeated, tag = "5")]
+    pub disks: Vec<DiskLimit>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Limit {
+    #[prost(string, tag = "1")]
+    pub cgroup: String,
+    #[prost(uint64, tag = "2")]
+    pub value: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct DiskLimit {
+    #[prost(string, tag = "1")]
+    pub cgroup: String,
+    #[prost(uint32, tag = "2")]
+    pub disk: u32,
+    /// As version 2 of cgroups spells it: `rbps`, `wbps`, `riops` or `wiops`.
+    #[prost(string, tag = "3")]
+    pub setting: String,
+    #[prost(uint64, tag = "4")]
+    pub value: u64,
+}
+
+/// How long each online CPU of the node had been idle since it was booted.
+#[derive(Clone, PartialEq, Message)]
+pub struct CpuIdleness {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(uint32, repeated, tag = "2")]
+    pub cpus: Vec<u32>,
+    #[prost(uint64, repeated, tag = "3")]
+    pub idle_ms: Vec<u64>,
+}

@@ -1,0 +1,116 @@
+//! The records of a recording, as Protocol Buffers messages.
+//!
+//! A tag or enumeration value, once released, keeps its meaning for ever. Times are nanoseconds on
+//! `CLOCK_MONOTONIC`. Thread and process ids are those of the recorder's PID namespace.
+
+mod code;
+mod gpu;
+mod host;
+mod storage;
+mod threads;
+
+use prost::Message;
+
+pub use code::*;
+pub use gpu::*;
+pub use host::*;
+pub use storage::*;
+pub use threads::*;
+
+macro_rules! batch {
+    ($($(#[$attribute:meta])* $field:ident: $record:ty,)*) => {
+        /// Any number of records. A chunk holds one batch, and a recording is their sum.
+        #[derive(Clone, PartialEq, Message)]
+        pub struct Batch {
+            $($(#[$attribute])* pub $field: Vec<$record>,)*
+        }
+
+        impl Batch {
+            pub fn append(&mut self, mut other: Self) {
+                $(self.$field.append(&mut other.$field);)*
+            }
+
+            /// Moves the later half of each kind of record into a new batch.
+            pub fn split_off_half(&mut self) -> Self {
+                Self { $($field: self.$field.split_off(self.$field.len().div_ceil(2)),)* }
+            }
+        }
+    };
+}
+
+batch! {
+    #[prost(message, repeated, tag = "1")] coverage: Coverage,
+    #[prost(message, repeated, tag = "2")] starts: Start,
+    #[prost(message, repeated, tag = "3")] ends: End,
+    #[prost(string, repeated, tag = "4")] warnings: String,
+    #[prost(message, repeated, tag = "5")] losses: Loss,
+    #[prost(message, repeated, tag = "6")] tasks: TaskChange,
+    #[prost(message, repeated, tag = "7")] turns: Turn,
+    #[prost(message, repeated, tag = "8")] outsiders: Outsider,
+    #[prost(message, repeated, tag = "9")] kernel_stacks: KernelStack,
+    #[prost(message, repeated, tag = "10")] files: File,
+    #[prost(message, repeated, tag = "11")] mounts: Mount,
+    #[prost(message, repeated, tag = "12")] disks: Disk,
+    #[prost(message, repeated, tag = "13")] disk_requests: DiskRequest,
+    #[prost(message, repeated, tag = "14")] peers: Peer,
+    #[prost(message, repeated, tag = "15")] cuda_probes: CudaProbe,
+    #[prost(message, repeated, tag = "16")] cuda_calls: CudaCall,
+    #[prost(message, repeated, tag = "17")] gpus: GpuReadings,
+    #[prost(message, repeated, tag = "18")] cpu_samples: CpuSample,
+    #[prost(message, repeated, tag = "19")] native_symbols: NativeSymbol,
+    #[prost(message, repeated, tag = "20")] python_samples: PythonSample,
+    #[prost(message, repeated, tag = "21")] python_stacks: PythonStack,
+    #[prost(message, repeated, tag = "22")] python_frames: PythonFrame,
+    #[prost(message, repeated, tag = "23")] affinities: Affinity,
+    #[prost(message, repeated, tag = "24")] limits: Limits,
+    #[prost(message, repeated, tag = "25")] cpu_idleness: CpuIdleness,
+}
+
+/// The time during which one chunk was collected. A hole between two means a lost chunk.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Coverage {
+    #[prost(uint64, tag = "1")]
+    pub from: u64,
+    #[prost(uint64, tag = "2")]
+    pub to: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Start {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(uint64, tag = "2")]
+    pub unix_seconds: u64,
+    #[prost(string, repeated, tag = "3")]
+    pub command: Vec<String>,
+    #[prost(string, tag = "4")]
+    pub host: String,
+    #[prost(string, tag = "5")]
+    pub kernel: String,
+    #[prost(string, tag = "6")]
+    pub whyidle_version: String,
+}
+
+/// Missing from a recording that was cut short.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct End {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    /// As a shell would give it.
+    #[prost(uint32, tag = "2")]
+    pub exit_status: u32,
+    /// The CPU time of whyidle's own processes. It leaves out the time spent in probes.
+    #[prost(uint64, tag = "3")]
+    pub own_cpu_ns: u64,
+}
+
+/// Events that were dropped at some time between `from` and `to`.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Loss {
+    #[prost(uint64, tag = "1")]
+    pub from: u64,
+    #[prost(uint64, tag = "2")]
+    pub to: u64,
+    #[prost(uint64, tag = "3")]
+    pub events: u64,
+}

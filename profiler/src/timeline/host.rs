@@ -1,0 +1,103 @@
+//! What each thread was allowed to use at each moment, and which CPUs were free.
+
+use std::collections::HashMap;
+
+use super::span::{MILLISECOND, Nanos, Span, time};
+use super::threads::{ThreadId, Threads};
+use crate::recording::{Batch, CpuIdleness, Limits};
+
+type History<'a, T> = HashMap<ThreadId, Vec<(Nanos, &'a T)>>;
+
+pub struct Host<'a> {
+    masks: History<'a, [u32]>,
+    limits: History<'a, Limits>,
+    idleness: Vec<&'a CpuIdleness>,
+}
+
+impl<'a> Host<'a> {
+    pub(super) fn new(records: &'a Batch, threads: &Threads) -> Self {
+        let mut idleness: Vec<_> = records.cpu_idleness.iter().collect();
+        idleness.sort_by_key(|reading| reading.time);
+        Self {
+            masks: history(
+                threads,
+                records
+                    .affinities
+                    .iter()
+                    .map(|each| (each.tid, each.time, &each.cpus[..])),
+            ),
+            limits: history(
+                threads,
+                records
+                    .limits
+                    .iter()
+                    .map(|each| (each.pid, each.time, each)),
+            ),
+            idleness,
+        }
+    }
+
+    pub fn online_cpus(&self) -> &'a [u32] {
+        self.idleness.first().map_or(&[], |reading| &reading.cpus)
+    }
+
+    pub fn mask(&self, threads: &Threads, thread: ThreadId, moment: Nanos) -> Option<&'a [u32]> {
+        inherited(&self.masks, threads, thread, moment)
+    }
+
+    pub fn limits(&self, threads: &Threads, thread: ThreadId, moment: Nanos) -> Option<&'a Limits> {
+        inherited(&self.limits, threads, thread, moment)
+    }
+
+    /// How many of the chosen CPUs were idle, on average over the readings around `span`.
+    pub fn idle_cpus(&self, span: Span, chosen: impl Fn(u32) -> bool) -> Option<f64> {
+        let after = |moment| {
+            self.idleness
+                .partition_point(|reading| time(reading.time) <= moment)
+        };
+        let first = self.idleness.get(after(span.start).saturating_sub(1))?;
+        let last = self
+            .idleness
+            .get(after(span.end))
+            .or(self.idleness.last())?;
+        let idle_ms = |reading: &CpuIdleness| -> f64 {
+            let each = reading.cpus.iter().zip(&reading.idle_ms);
+            each.filter(|&(&cpu, _)| chosen(cpu))
+                .map(|(_, &ms)| ms as f64)
+                .sum()
+        };
+        let elapsed = time(last.time) - time(first.time);
+        (elapsed > 0).then(|| {
+            (idle_ms(last) - idle_ms(first)).max(0.0) * MILLISECOND as f64 / elapsed as f64
+        })
+    }
+}
+
+fn history<'a, T: ?Sized>(
+    threads: &Threads,
+    records: impl Iterator<Item = (u32, u64, &'a T)>,
+) -> History<'a, T> {
+    let mut history = History::new();
+    for (tid, moment, value) in records {
+        if let Some(id) = threads.find(tid, time(moment)) {
+            history.entry(id).or_default().push((time(moment), value));
+        }
+    }
+    history
+}
+
+/// A thread that was never looked at has what its parent had.
+fn inherited<'a, T: ?Sized>(
+    history: &History<'a, T>,
+    threads: &Threads,
+    thread: ThreadId,
+    moment: Nanos,
+) -> Option<&'a T> {
+    const MOST_GENERATIONS: usize = 32;
+    let lineage = std::iter::successors(Some(thread), |&id| threads[id].parent);
+    let changes = lineage
+        .take(MOST_GENERATIONS)
+        .find_map(|id| history.get(&id))?;
+    let later = changes.partition_point(|&(since, _)| since <= moment);
+    Some(changes[later.saturating_sub(1)].1)
+}

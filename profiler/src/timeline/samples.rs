@@ -1,0 +1,61 @@
+//! Each thread's samples of native and Python code, in order of time.
+
+use std::collections::HashMap;
+
+use super::span::{Nanos, Span, time};
+use super::threads::{Activity, ThreadId, Threads};
+use crate::recording::{Batch, CpuSample, PythonSample};
+
+pub type Series<T> = [(Nanos, T)];
+
+pub struct Samples {
+    cpu: HashMap<ThreadId, Vec<(Nanos, CpuSample)>>,
+    python: HashMap<ThreadId, Vec<(Nanos, PythonSample)>>,
+}
+
+impl Samples {
+    pub(super) fn new(records: &Batch, threads: &Threads) -> Self {
+        Self {
+            cpu: by_thread(&records.cpu_samples, threads, |sample| {
+                (sample.tid, sample.time)
+            }),
+            python: by_thread(&records.python_samples, threads, |sample| {
+                (sample.tid, sample.time)
+            }),
+        }
+    }
+
+    pub fn cpu(&self, thread: ThreadId) -> &Series<CpuSample> {
+        self.cpu.get(&thread).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn python(&self, thread: ThreadId) -> &Series<PythonSample> {
+        self.python.get(&thread).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn by_thread<T: Copy>(
+    samples: &[T],
+    threads: &Threads,
+    key: fn(&T) -> (u32, u64),
+) -> HashMap<ThreadId, Vec<(Nanos, T)>> {
+    let mut series: HashMap<ThreadId, Vec<(Nanos, T)>> = HashMap::new();
+    for sample in samples {
+        let (tid, moment) = key(sample);
+        let mut moment = time(moment);
+        let Some(id) = threads.find(tid, moment) else {
+            continue;
+        };
+        // A preempted thread, often preempted by the sampler itself, is where it last ran.
+        if let [segment] = threads[id].segments_in(Span::new(moment, moment + 1))
+            && matches!(segment.activity, Activity::Queued(queue) if queue.preempted)
+        {
+            moment = segment.span.start - 1;
+        }
+        series.entry(id).or_default().push((moment, *sample));
+    }
+    for samples in series.values_mut() {
+        samples.sort_by_key(|&(moment, _)| moment);
+    }
+    series
+}

@@ -1,0 +1,88 @@
+//! How often whyidle is right. Run it with `cargo xtask bench accuracy`.
+//!
+//! It prints Markdown on standard output, and each run's progress on standard error.
+
+mod forecasts;
+mod mixtures;
+mod pythons;
+#[allow(dead_code, unused_imports, reason = "only the writer is needed")]
+#[path = "../../../profiler/src/recording/mod.rs"]
+mod recording;
+mod traces;
+mod verdicts;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Arguments {
+    /// A folder of PyTorch profiler traces (*.json.gz) from real GPUs
+    #[arg(long)]
+    traces: Option<PathBuf>,
+    /// Other interpreters whose stacks should be readable
+    #[arg(long)]
+    python: Vec<PathBuf>,
+    /// Run only what has this in its name, or in its section's: verdicts, mixtures, forecasts,
+    /// traces, pythons
+    #[arg(long, default_value = "")]
+    only: String,
+}
+
+/// A row of the summary: what was measured, the target, and the result.
+type Headline = [String; 3];
+
+#[derive(Default)]
+struct Section {
+    headlines: Vec<Headline>,
+    details: String,
+}
+
+fn headline(measure: &str, target: &str, result: &str, met: bool) -> Headline {
+    let result = if met {
+        result.to_owned()
+    } else {
+        format!("**{result}: missed**")
+    };
+    [measure.to_owned(), target.to_owned(), result]
+}
+
+fn table<const N: usize>(heading: [&str; N], rows: &[[String; N]]) -> String {
+    let line = |cells: String| format!("| {cells} |\n");
+    let body: String = rows.iter().map(|row| line(row.join(" | "))).collect();
+    format!("{}|{}\n{body}", line(heading.join(" | ")), "---|".repeat(N))
+}
+
+fn main() {
+    let arguments = Arguments::parse();
+    let only = arguments.only.as_str();
+    let within = |section: &str| if section == only { "" } else { only };
+    let sections = [
+        verdicts::run(within("verdicts")),
+        mixtures::run(within("mixtures")),
+        forecasts::run(within("forecasts")),
+        arguments
+            .traces
+            .and_then(|folder| traces::run(&folder, within("traces"))),
+        pythons::run(&arguments.python, within("pythons")),
+    ];
+    let sections: Vec<_> = sections.into_iter().flatten().collect();
+    let headlines: Vec<_> = sections
+        .iter()
+        .flat_map(|section| section.headlines.clone())
+        .collect();
+    let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = cpus
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let kernel = kernel.split('-').next().unwrap_or_default().trim();
+    println!(
+        "Measured on two CPUs of an {}, under Linux {kernel}.\n",
+        model.map_or("unknown machine", |(_, name)| name)
+    );
+    print!("{}", table(["Measure", "Target", "Result"], &headlines));
+    for section in sections {
+        print!("\n{}", section.details);
+    }
+}

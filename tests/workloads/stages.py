@@ -3,18 +3,20 @@
 A plan such as `sleep:60,compute:40` runs each named function with its amount, in order.
 """
 
+import contextlib
 import functools
 import gc
 import hashlib
+import http.client
 import io
 import mmap
 import os
 import time
-import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import torch
@@ -132,8 +134,9 @@ def helper(process: int) -> ThreadPoolExecutor:
 
 
 def download(url: str) -> None:
-    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    without_proxy.open(url).read()
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request("GET", "/")
+        connection.getresponse().read()
 
 
 def fetch(step: Step, chunks: float) -> None:
@@ -148,10 +151,16 @@ def multiply(step: Step, count: float) -> None:
         matrix @ matrix
 
 
+@functools.cache
+def weights(megabytes: int) -> torch.Tensor:
+    return torch.zeros(megabytes << 18)
+
+
 def save(step: Step, megabytes: float) -> None:
+    weights(int(megabytes))
     if step.number % 10 == 9:
         with (step.data / "model.pt").open("wb") as file:
-            torch.save(torch.zeros(int(megabytes) << 18), file)
+            torch.save(weights(int(megabytes)), file)
             os.fsync(file.fileno())
 
 

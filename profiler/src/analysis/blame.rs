@@ -8,11 +8,13 @@ use super::storage::{self, Place};
 use super::walk::Piece;
 use crate::recording::{Operation, State, Target};
 use crate::timeline::{
-    Activity, Block, InDriver, MILLISECOND, Nanos, Other, Queue, Segment, Timeline,
+    Activity, Block, InDriver, MILLISECOND, Nanos, Other, Queue, Segment, Span, Timeline,
 };
 
 /// An idle CPU takes up a woken thread well within this, even in a virtual machine.
 const WAKE_UP_LATENCY: Nanos = 2 * MILLISECOND;
+/// The scheduler keeps threads that exchange messages on one CPU, however many are free.
+const TAKING_TURNS: Nanos = MILLISECOND / 2;
 /// Of a CPU: enough spare time outside a thread's mask to have been worth having.
 const SPARE_CPU: f64 = 0.3;
 /// A trainer that writes this much in one stall is saving, not logging.
@@ -67,14 +69,16 @@ impl Judge<'_> {
                 .filter(|sample| sample.reclaiming)
                 .map(|_| whole(Cause::CpuMemory)),
         };
-        imposed
-            .or_else(|| self.task(piece, segment, gap))
-            .unwrap_or_else(|| match &segment.activity {
-                Activity::Blocked(block) if segment.in_driver.is_none() => {
-                    self.blocked(piece, block)
-                }
-                _ => self.working(piece, segment, gap),
-            })
+        // Starting several workers at once crowds the CPUs, and that is the restart's own doing.
+        let is_crowding =
+            |blame: &Blame| matches!(blame.1, Subject::Rival(Other::Thread(_) | Other::Idle));
+        let task = self
+            .task(piece, segment, gap)
+            .filter(|_| imposed.as_ref().is_none_or(is_crowding));
+        task.or(imposed).unwrap_or_else(|| match &segment.activity {
+            Activity::Blocked(block) if segment.in_driver.is_none() => self.blocked(piece, block),
+            _ => self.working(piece, segment, gap),
+        })
     }
 
     /// Whether the thread was the trainer, and not standing in for a loader.
@@ -97,7 +101,12 @@ impl Judge<'_> {
         if queue.left_cpu_idle {
             return Some(unexplained("kept off an idle CPU"));
         }
-        if queue.behind == Other::Idle && queue.duration < WAKE_UP_LATENCY && !queue.preempted {
+        let is_ordinary = match queue.behind {
+            Other::Idle => queue.duration < WAKE_UP_LATENCY && !queue.preempted,
+            Other::Thread(_) => queue.duration < TAKING_TURNS,
+            _ => false,
+        };
+        if is_ordinary {
             return None;
         }
         let mask = host
@@ -150,6 +159,9 @@ impl Judge<'_> {
             (_, _, Some(StackKind::Handoff)) | (Role::Courier, _, None) => {
                 whole(Cause::PipelineHandoff)
             }
+            (Role::Trainer, ..) if self.is_mid_conversation(piece, segment) => {
+                whole(Cause::PipelineHandoff)
+            }
             _ => self.reading(piece, segment).unwrap_or_else(|| {
                 code(if self.is_training(piece) {
                     Cause::TrainerCompute
@@ -158,6 +170,25 @@ impl Judge<'_> {
                 })
             }),
         }
+    }
+
+    /// The moments between two messages from a courier are too brief for samples to find.
+    fn is_mid_conversation(&self, piece: &Piece, segment: &Segment) -> bool {
+        let thread = &self.timeline.threads[piece.chain.thread];
+        let is_message = |segment: &Segment| match segment.activity {
+            Activity::Blocked(block) => {
+                matches!(block.waker, Other::Thread(waker) if self.roles.of(waker) == Role::Courier)
+            }
+            _ => false,
+        };
+        let Span { start, end } = segment.span;
+        let around = [
+            Span::new(end - MILLISECOND, start),
+            Span::new(end, start + MILLISECOND),
+        ];
+        around
+            .iter()
+            .all(|&span| !span.is_empty() && thread.segments_in(span).iter().any(is_message))
     }
 
     fn is_collecting(&self, piece: &Piece) -> bool {

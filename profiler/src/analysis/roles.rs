@@ -45,6 +45,7 @@ impl Roles {
         }
         let mut roles = HashMap::new();
         for (id, count) in messages {
+            let count = count.max(errands(timeline, id));
             let is_helper = threads[id].process != id;
             if is_helper && own_work(timeline, id) / count < COURIER_WORK_PER_MESSAGE {
                 roles.insert(id, Role::Courier);
@@ -151,6 +152,15 @@ impl Roles {
 /// A shorter wait is a lock changing hands, not a thread with nothing to do.
 fn is_real_wait(block: &Block) -> bool {
     block.duration >= MILLISECOND && !block.is_for_gil()
+}
+
+/// How often another thread gave it something to do. A message that finds its reader busy wakes
+/// nobody, so messages alone would count too few.
+fn errands(timeline: &Timeline, id: ThreadId) -> Nanos {
+    let waits = timeline.threads[id].segments.iter().filter(|segment| {
+        matches!(segment.activity, Activity::Blocked(block) if is_real_wait(&block) && matches!(block.waker, Other::Thread(_)))
+    });
+    waits.count() as Nanos
 }
 
 /// Time spent on anything but waiting for another thread or for a CPU.

@@ -46,7 +46,7 @@ const RULES: &[Rule] = &[
     (
         StackKind::Handoff,
         "torch/utils/data/dataloader.py",
-        &["_get_data", "_try_get_data", "_try_put_index"],
+        &["__next__", "_get_data", "_try_get_data", "_try_put_index"],
     ),
     (StackKind::Checkpoint, "torch/serialization.py", &["save"]),
     (

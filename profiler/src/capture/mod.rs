@@ -59,6 +59,7 @@ fn device_number(text: &str) -> Option<u32> {
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     // The probes follow what the main thread starts, so the job has to be spawned from it.
     tokio::runtime::Builder::new_current_thread()
+        .thread_name("whyidle")
         .enable_all()
         .build()
 }

@@ -19,6 +19,13 @@ pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
         ("its power limit", gpu.throttled_s.power),
     ];
     let clocks = clocks.iter().filter(|(_, seconds)| *seconds > 0.0);
+    // Where every step stalls alike, one stall says it all.
+    let usual_step = gpu.steps.as_ref().map_or(0.0, |steps| steps.times.p50_s);
+    let unusual = gpu
+        .stalls
+        .iter()
+        .filter(|stall| stall.seconds > 1.5 * usual_step);
+    let stalls_shown = unusual.count().clamp(1, MOST_STALLS_SHOWN);
     vec![
         ("Path:", if_starved(Vec::from_iter(path))),
         ("Try:", if_starved(advice(gpu))),
@@ -38,13 +45,7 @@ pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
         ),
         (
             "Stalls:",
-            if_starved(
-                gpu.stalls
-                    .iter()
-                    .take(MOST_STALLS_SHOWN)
-                    .map(stall)
-                    .collect(),
-            ),
+            if_starved(gpu.stalls.iter().take(stalls_shown).map(stall).collect()),
         ),
         ("Start-up:", startup(gpu)),
         ("Limits:", limits(&gpu.limits)),

@@ -30,6 +30,7 @@ impl Describer<'_> {
                 "behind the job's own {name}: {runnable_threads:.1} runnable threads on {}",
                 counted(usable_cpus, "CPU")
             ),
+            Other::Outsider(_) if name.starts_with("whyidle") => "behind whyidle itself".to_owned(),
             Other::Outsider(_) => format!("behind {name}, which is not part of the job"),
             Other::Kernel(_) => format!("behind the kernel's {name}"),
             _ => "until another CPU fell idle".to_owned(),

@@ -12,6 +12,8 @@ use crate::recording::{Disk, DiskLimit, DiskRequest, Operation, Party};
 use crate::timeline::{Catalog, Nanos, Span, time};
 use crate::units::bytes;
 
+/// Smaller writes from the kernel are mostly the journal, which the job's own syncs fill.
+const BULK_WRITE: u32 = 256 << 10;
 /// These claim to rotate, whatever is under them.
 const VIRTUAL_DISKS: [&str; 5] = ["loop", "vd", "xvd", "nbd", "rbd"];
 
@@ -126,7 +128,9 @@ impl Describer<'_> {
         };
         let all_bytes = bytes_of(&|_| true);
         // Kernel threads issue the job's own requests too, so only a surplus is somebody else's.
-        let is_write = |request: &DiskRequest| request.operation() == Operation::Write;
+        let is_write = |request: &DiskRequest| {
+            request.operation() == Operation::Write && request.bytes >= BULK_WRITE
+        };
         let threads = &self.timeline.threads;
         let written = threads.ids().fold(0, |sum: u64, id| {
             sum.saturating_add(threads[id].bytes_written_around(self.timeline.extent))

@@ -74,6 +74,7 @@ pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted 
     let mut queue = Queue::default();
     // Busy time that NVML has reported and the model has not yet matched.
     let mut debt = 0.0;
+    let mut unmatched = 0.0;
     for stretch in stretches {
         let mut chosen = overall;
         if let Some(reported) = stretch.busy {
@@ -93,11 +94,19 @@ pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted 
             };
             let busy = busy_at(chosen);
             fitted.foreign_work += busy - busy_at(as_seen);
+            unmatched += reported - busy;
             debt = (owed - busy).clamp(-GREATEST_DEBT, GREATEST_DEBT);
         }
         queue.play(signals, stretch.span, chosen, |launch, idle| {
             fitted.idle_before[launch] += idle;
         });
+    }
+    // What the tolerance let pass is shared out, so that the total is NVML's.
+    let between_launches = &mut fitted.idle_before[..launches];
+    let idle: f64 = between_launches.iter().sum();
+    let scale = (1.0 - unmatched / idle.max(1.0)).clamp(0.0, 2.0);
+    for each in between_launches {
+        *each *= scale;
     }
     fitted
 }

@@ -65,7 +65,8 @@ impl Stacks {
             return;
         };
         let (before, traces) = (now(), interpreter.read(pid));
-        let time = before.midpoint(now());
+        // py-spy first asks /proc about each thread, and reads the stacks last.
+        let time = now() - (now() - before) / 4;
         let (traces, collecting) = match traces {
             Ok(read) => read,
             Err(error) => {

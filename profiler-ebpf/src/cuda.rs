@@ -6,13 +6,11 @@ use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use profiler_ebpf::wire::{CudaCall, Field, stream_in, tag};
 
-use crate::kernel::{current_task, now, read, read_user, user_registers};
+use crate::kernel::{config, current_task, now, read, read_user, user_registers};
 use crate::{events, tasks};
 
 #[uprobe]
 pub fn cuda_call(ctx: ProbeContext) -> u32 {
-    /// Past the return address and the seventh and eighth arguments.
-    const ARG9_ON_STACK: u64 = 24;
     const STREAM_IN_LAUNCH_CONFIG: u64 = 32;
     let Some((mut call, stream_place)) = begin(&ctx, tag::CUDA_CALL) else {
         return 0;
@@ -20,7 +18,7 @@ pub fn cuda_call(ctx: ProbeContext) -> u32 {
     let registers = user_registers();
     let arg = |field| read::<u64>(registers, field);
     call.args = [
-        arg(Field::RegsArg1),
+        arg(Field::RegsCallArg1),
         arg(Field::RegsArg2),
         arg(Field::RegsArg3),
     ];
@@ -28,7 +26,9 @@ pub fn cuda_call(ctx: ProbeContext) -> u32 {
         stream_in::ARG1 => call.args[0],
         stream_in::ARG2 => call.args[1],
         stream_in::ARG4 => arg(Field::RegsCallArg4),
-        stream_in::ARG9 => read_user(arg(Field::RegsStack) + ARG9_ON_STACK),
+        stream_in::ARG9 => {
+            read_user(arg(Field::RegsStack) + u64::from(config(|config| &config.ninth_argument)))
+        }
         stream_in::LAUNCH_CONFIG => read_user(call.args[0] + STREAM_IN_LAUNCH_CONFIG),
         _ => 0,
     };

@@ -11,7 +11,7 @@ const RING_BYTES: u32 = 16 << 20;
 static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 #[map]
-pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(3, 0);
+pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COUNT, 0);
 
 /// The collector drains on a timer. Waking it for each event would disturb the job's scheduling.
 #[inline(always)]

@@ -10,6 +10,8 @@
     reason = "aya fixes the signature of a program"
 )]
 
+mod census;
+mod context;
 mod cuda;
 mod disk;
 mod events;

@@ -7,7 +7,7 @@ use aya_ebpf::programs::tracing::StackIdContext;
 use profiler_ebpf::wire::{Field, Pause, SYSCALL_COUNT, arguments, state, target};
 
 use crate::kernel::{config, current_task, read, read_user, user_registers};
-use crate::targets::{self, Object};
+use crate::targets::{self, Object, Scratch};
 use crate::tasks::{self, Thread};
 
 const NANOS_PER_MILLI: u64 = 1_000_000;
@@ -20,68 +20,88 @@ pub fn describe_block(ctx: &BtfTracePointContext, task: u64, thread: &mut Thread
     let registers = user_registers();
     let (pid, paged_inode) = (thread.turn.pid, thread.paged_inode);
     let pause = &mut thread.turn.pause;
-    let mut object = describe_syscall(task, registers, thread.turn.stopped, pause);
+    let mut object = describe_syscall(task, registers, thread.turn.stopped, pause, true);
     if pause.state == state::IO_WAIT {
         pause.last_disk = thread.last_disk as u32;
         if pause.syscall < 0 {
             object = Object::of_inode(paged_inode);
         } else if object.may_be_backed_by(paged_inode) {
-            targets::describe(Object::of_inode(paged_inode), pid, pause);
+            targets::describe(
+                Object::of_inode(paged_inode),
+                pid,
+                pause,
+                Scratch::InterruptsOff,
+            );
             pause.backing_key = core::mem::take(&mut pause.target_key);
             pause.target = 0;
         }
     }
-    targets::describe(object, pid, pause);
+    targets::describe(object, pid, pause, Scratch::InterruptsOff);
     // Unwinding costs microseconds, and for an ordinary sleep the syscall says it all.
     if pause.state != state::SLEEPING || pause.target == target::FILE || pause.syscall < 0 {
         pause.stack = ctx.get_stackid(&STACKS, 0).unwrap_or(-1) as i32;
     }
 }
 
-/// Gives what the current thread's syscall works on, for the caller to describe.
+/// Gives what a thread's syscall works on, for the caller to describe. Only the current thread's
+/// memory can be read.
 #[inline(always)]
-pub fn describe_syscall(task: u64, registers: u64, time: u64, pause: &mut Pause) -> Object {
+pub fn describe_syscall(
+    task: u64,
+    registers: u64,
+    time: u64,
+    pause: &mut Pause,
+    is_current: bool,
+) -> Object {
     const PF_MEMALLOC: u32 = 0x800;
     pause.reclaiming = read::<u32>(task, Field::TaskFlags) & PF_MEMALLOC;
     pause.syscall = read(registers, Field::RegsSyscall);
-    read_arguments(task, registers, time, pause)
+    read_arguments(task, registers, time, pause, is_current)
 }
 
 #[inline(always)]
-fn read_arguments(task: u64, registers: u64, time: u64, pause: &mut Pause) -> Object {
+fn read_arguments(
+    task: u64,
+    registers: u64,
+    time: u64,
+    pause: &mut Pause,
+    is_current: bool,
+) -> Object {
     let number = pause.syscall as u32 as usize;
     if number >= SYSCALL_COUNT {
         return Object::NONE;
     }
     let arg = |field| read::<u64>(registers, field);
+    let pointer = |field| if is_current { arg(field) } else { 0 };
     let first = arg(Field::RegsArg1);
     let shape = config(|config| &config.syscall_arguments[number % SYSCALL_COUNT]);
     let descriptor = match shape {
         arguments::DESCRIPTOR => first as u32,
-        arguments::PATH => {
-            return Object::of_dentry(read(read(task, Field::TaskLookup), Field::LookupDentry));
-        }
+        arguments::PATH => return Object::of_lookup(task),
         arguments::FUTEX => {
             pause.target = target::FUTEX;
             pause.target_key = first;
-            pause.timeout_ns = futex_timeout(arg(Field::RegsArg2), arg(Field::RegsArg4), time);
+            pause.timeout_ns = futex_timeout(arg(Field::RegsArg2), pointer(Field::RegsArg4), time);
             return Object::NONE;
         }
         arguments::POLL | arguments::PPOLL => {
             pause.timeout_ns = if shape == arguments::POLL {
                 milliseconds(arg(Field::RegsArg3))
             } else {
-                timespec(arg(Field::RegsArg3))
+                timespec(pointer(Field::RegsArg3))
             };
             if arg(Field::RegsArg2) as u32 == 0 {
                 pause.target = target::TIMER;
+                return Object::NONE;
+            }
+            if !is_current {
                 return Object::NONE;
             }
             read_user(first)
         }
         arguments::SELECT => {
             // glibc gives the kernel a timespec; a bare timeval reads a little short.
-            pause.timeout_ns = timespec(arg(Field::RegsArg5));
+            pause.timeout_ns = timespec(pointer(Field::RegsArg5));
             if first as u32 == 0 {
                 pause.target = target::TIMER;
                 return Object::NONE;

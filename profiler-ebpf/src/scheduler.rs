@@ -8,7 +8,7 @@ use profiler_ebpf::wire::{Field, Pause, party, state};
 
 use crate::kernel::{config, current_task, now, read};
 use crate::tasks::{self, Thread};
-use crate::{events, pause, timer};
+use crate::{context, events, pause};
 
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
@@ -60,18 +60,23 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
 }
 
 #[inline(always)]
-fn count_bytes(task: u64, thread: &mut Thread) {
-    let totals: [u64; 3] = [
+pub fn bytes_so_far(task: u64) -> [u64; 3] {
+    [
         read(task, Field::TaskBytesRead),
         read(task, Field::TaskBytesWritten),
         read(task, Field::TaskBytesFetched),
-    ];
+    ]
+}
+
+#[inline(always)]
+fn count_bytes(task: u64, thread: &mut Thread) {
+    let totals = bytes_so_far(task);
     thread.turn.bytes = core::array::from_fn(|kind| totals[kind].wrapping_sub(thread.bytes[kind]));
     thread.bytes = totals;
 }
 
 #[inline(always)]
-fn join_queue(task: u64, thread: &mut Thread) {
+pub fn join_queue(task: u64, thread: &mut Thread) {
     thread.fair_queue = read(task, Field::TaskFairQueue);
     thread.throttled_before = read(thread.fair_queue, Field::FairQueueThrottledTime);
 }
@@ -92,7 +97,7 @@ fn resume(thread: &mut Thread, time: u64) {
 
 /// Read from the task, because older kernels do not pass it to the tracepoint.
 #[inline(always)]
-fn state_of(task: u64) -> u32 {
+pub fn state_of(task: u64) -> u32 {
     const UNINTERRUPTIBLE: u32 = 0x2;
     const STOPPED_OR_TRACED: u32 = 0xc;
     const DEAD: u32 = 0x80;
@@ -121,7 +126,7 @@ pub fn sched_waking(ctx: BtfTracePointContext) -> u32 {
     thread.turn.woken = now();
     join_queue(ctx.arg(0), thread);
     let waker = current_task();
-    if timer::in_interrupt(waker) {
+    if context::is_bystander(waker, thread.turn.woken) {
         // The task that happens to be on this CPU had nothing to do with it.
         thread.turn.waker.kind = party::INTERRUPT;
     } else {

@@ -3,7 +3,9 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray};
-use profiler_ebpf::wire::{Field, File, NAME_BYTES, PATH_BYTES, Pause, Socket, tag, target};
+use profiler_ebpf::wire::{
+    Field, File, MISSING, NAME_BYTES, PATH_BYTES, Pause, Socket, tag, target,
+};
 
 use crate::kernel::{offset, read, read_at};
 use crate::{disk, events};
@@ -26,13 +28,23 @@ static FILES_NAMED: Array<u32> = Array::with_max_entries(1, 0);
 
 /// Too large for the stack.
 #[map]
-static SCRATCH: PerCpuArray<File> = PerCpuArray::with_max_entries(1, 0);
+static SCRATCH: PerCpuArray<File> = PerCpuArray::with_max_entries(2, 0);
+
+/// Which entry of `SCRATCH` a program may use.
+#[derive(Clone, Copy)]
+pub enum Scratch {
+    InterruptsOff,
+    /// Only one census runs at a time.
+    Preemptible,
+}
 
 #[derive(Clone, Copy)]
 pub struct Object {
     dentry: u64,
     /// 0 unless it was reached through a descriptor.
     file: u64,
+    /// 0 unless it was reached through a descriptor or a path.
+    mount: u64,
 }
 
 impl Object {
@@ -40,7 +52,20 @@ impl Object {
 
     #[inline(always)]
     pub const fn of_dentry(dentry: u64) -> Self {
-        Self { dentry, file: 0 }
+        Self {
+            dentry,
+            file: 0,
+            mount: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_lookup(task: u64) -> Self {
+        let lookup = read(task, Field::TaskLookup);
+        Self {
+            mount: read(lookup, Field::LookupMount),
+            ..Self::of_dentry(read(lookup, Field::LookupDentry))
+        }
     }
 
     #[inline(always)]
@@ -73,12 +98,13 @@ impl Object {
         Self {
             dentry: read(file, Field::FileDentry),
             file,
+            mount: read(file, Field::FileMount),
         }
     }
 }
 
 #[inline(always)]
-pub fn describe(object: Object, pid: u32, pause: &mut Pause) {
+pub fn describe(object: Object, pid: u32, pause: &mut Pause, scratch: Scratch) {
     const FIFO: u16 = 1;
     const CHARACTER_DEVICE: u16 = 2;
     const BLOCK_DEVICE: u16 = 6;
@@ -92,7 +118,7 @@ pub fn describe(object: Object, pid: u32, pause: &mut Pause) {
         FIFO => pause.target = target::PIPE,
         CHARACTER_DEVICE => pause.target = target::DEVICE,
         SOCKET => describe_socket(object.file, pause),
-        REGULAR | DIRECTORY | BLOCK_DEVICE => describe_file(object.dentry, pid, pause),
+        REGULAR | DIRECTORY | BLOCK_DEVICE => describe_file(object, pid, pause, scratch),
         _ => {}
     }
 }
@@ -138,7 +164,8 @@ fn key_of(dentry: u64) -> u64 {
 }
 
 #[inline(always)]
-fn describe_file(mut dentry: u64, pid: u32, pause: &mut Pause) {
+fn describe_file(object: Object, pid: u32, pause: &mut Pause, scratch: Scratch) {
+    let mut dentry = object.dentry;
     let Some(named) = FILES_NAMED.get_ptr_mut(0) else {
         return;
     };
@@ -160,14 +187,18 @@ fn describe_file(mut dentry: u64, pid: u32, pause: &mut Pause) {
         return;
     }
     *named += 1;
-    let Some(event) = SCRATCH.get_ptr_mut(0) else {
+    let Some(event) = SCRATCH.get_ptr_mut(scratch as u32) else {
         return;
     };
-    // SAFETY: the entry is this CPU's own, and both callers run with interrupts off.
+    // SAFETY: the entry is this CPU's own, and its users cannot interrupt each other.
     let event = unsafe { &mut *event };
     event.tag = tag::FILE;
     event.pid = pid;
     event.key = key;
+    event.mount = match object.mount {
+        0 => MISSING,
+        inner => read(inner - offset(Field::MountInner), Field::MountId),
+    };
     event.device = read(superblock, Field::SuperDevice);
     let mode: u16 = read(read(dentry, Field::DentryInode), Field::InodeMode);
     event.is_directory = (mode >> 12 == DIRECTORY).into();

@@ -26,7 +26,7 @@ pub struct Thread {
     pub throttled_before: u64,
     code_pages: u64,
     /// The depth of the collector's PID namespace.
-    id_level: u64,
+    pub id_level: u64,
 }
 
 /// Keyed by the address of the task, which unlike its id survives exec and is never ambiguous.
@@ -62,10 +62,16 @@ pub fn identify(task: u64, thread: Option<&Thread>, into: &mut Party) {
 }
 
 #[inline(always)]
-fn local_id(task: u64, level: u64) -> u32 {
+pub fn local_id(task: u64, level: u64) -> u32 {
     let ids: u64 = read(task, Field::TaskIds);
     let stride = u64::from(config(|config| &config.id_stride));
     read_at(ids + offset(Field::IdsNumbers) + level * stride)
+}
+
+/// The depth of a task's PID namespace.
+#[inline(always)]
+pub fn id_level(task: u64) -> u64 {
+    read::<u32>(read(task, Field::TaskIds), Field::IdsLevel).into()
 }
 
 /// The depth of the current task's PID namespace, if that task is the launcher.
@@ -81,16 +87,16 @@ fn launcher_level(task: u64) -> Option<u64> {
             size_of::<bpf_pidns_info>() as u32,
         );
     }
-    if ids.pid != config(|config| &config.launcher) {
+    if ids.pid == 0 || ids.pid != config(|config| &config.launcher) {
         return None;
     }
-    let level = u64::from(read::<u32>(read(task, Field::TaskIds), Field::IdsLevel));
+    let level = id_level(task);
     // Offsets that disagree with the helper would misread everything else too.
     (local_id(task, level) == ids.pid).then_some(level)
 }
 
 #[inline(always)]
-fn change(tag: u32, task: u64, thread: &Thread) -> TaskChange {
+pub fn change(tag: u32, task: u64, thread: &Thread) -> TaskChange {
     TaskChange {
         tag,
         tid: thread.turn.tid,
@@ -130,16 +136,17 @@ pub fn sched_process_fork(ctx: BtfTracePointContext) -> u32 {
     event.parent = parent_tid;
     thread.turn.started = event.time;
     thread.turn.stopped = event.time;
-    #[allow(
-        clippy::needless_borrows_for_generic_args,
-        reason = "the stack has no room for a copy"
-    )]
-    if THREADS.insert(task, &thread, 0).is_ok() {
-        events::send(&event);
+    follow(task, &thread, &event);
+    0
+}
+
+#[inline(always)]
+pub fn follow(task: u64, thread: &Thread, event: &TaskChange) {
+    if THREADS.insert(task, thread, 0).is_ok() {
+        events::send(event);
     } else {
         events::count(counter::UNFOLLOWED_THREADS);
     }
-    0
 }
 
 #[btf_tracepoint(function = "sched_process_exec")]

@@ -24,6 +24,11 @@ pub enum Field {
     TaskBytesRead,
     TaskBytesWritten,
     TaskBytesFetched,
+    TaskLeader,
+    TaskCredentials,
+    /// Where each task has its own, as on arm64.
+    TaskPreemptCount,
+    CredentialsUser,
     FairQueueThrottledTime,
     FairQueueRunQueue,
     IdsLevel,
@@ -34,6 +39,11 @@ pub enum Field {
     TableSize,
     FileDentry,
     FilePrivate,
+    FileMount,
+    LookupMount,
+    /// The part of a mount that a path points to.
+    MountInner,
+    MountId,
     InodeMode,
     InodeNumber,
     InodeGeneration,
@@ -69,7 +79,8 @@ pub enum Field {
     RegsArg3,
     RegsArg4,
     RegsArg5,
-    /// A function's fourth argument, which is not in the same register as a syscall's.
+    /// A function's arguments, where they are not in the same registers as a syscall's.
+    RegsCallArg1,
     RegsCallArg4,
     RegsInstruction,
     RegsStack,
@@ -87,12 +98,13 @@ pub struct Config {
     pub pid_namespace_inode: u64,
     /// From a CPU's run queue to its preempt count; 0 where that is not known.
     pub preempt_count_distance: i64,
-    /// The processes that this thread starts are the job.
+    /// The processes that this thread starts are the job; 0 when attaching.
     pub launcher: u32,
     pub io_wait_mask: u32,
     /// The size of one entry of `pid.numbers`.
     pub id_stride: u32,
-    pub padding: u32,
+    /// How far above the stack pointer a function finds its ninth argument.
+    pub ninth_argument: u32,
     pub offsets: [u32; FIELD_COUNT.next_multiple_of(2)],
     /// An [`arguments`] value for each syscall number.
     pub syscall_arguments: [u8; SYSCALL_COUNT],
@@ -123,7 +135,17 @@ pub mod tag {
     pub const CUDA_RETURN: u32 = 10;
     pub const DISK_REQUEST: u32 = 11;
     pub const SAMPLE: u32 = 12;
+    /// A thread that was already running.
+    pub const FOUND: u32 = 13;
+    pub const FOUND_GUEST: u32 = 14;
 }
+
+/// Keys of the `WANTED` map are process ids in the collector's namespace. With this bit, a key is a
+/// guest's id in the initial namespace, and its value the user that the guest must belong to.
+pub const GUEST: u32 = 1 << 31;
+pub const ANY_USER: u32 = u32::MAX;
+/// With this key in `WANTED`, a census also sends every unfinished turn.
+pub const UNFINISHED_TURNS: u32 = 0;
 
 pub mod party {
     pub const JOB: u32 = 1;
@@ -224,7 +246,8 @@ pub struct Turn {
     pub rival: Party,
     /// The [`party`] value of whoever got the CPU when the thread stopped.
     pub successor: u32,
-    pub padding: u32,
+    /// The thread had not resumed when a census sent this.
+    pub unfinished: u32,
 }
 
 /// A fork, exec, rename, exit or change of mapped code. Ids are in the collector's PID namespace.
@@ -260,6 +283,9 @@ pub struct File {
     pub complete: u16,
     pub is_directory: u16,
     pub names_len: u32,
+    /// The kernel's id of the mount through which it was reached, or [`MISSING`].
+    pub mount: u32,
+    pub padding: u32,
     /// NUL-terminated names from the file upwards. The last one may overhang `PATH_BYTES`.
     pub names: [u8; PATH_BYTES + NAME_BYTES],
 }
@@ -318,4 +344,8 @@ pub mod counter {
     pub const UNFOLLOWED_THREADS: u32 = 1;
     /// The bit of the preempt count that marks a hardware interrupt.
     pub const INTERRUPT_BIT: u32 = 2;
+    /// The task that last sent a packet within the node, and when.
+    pub const LOCAL_SENDER: u32 = 3;
+    pub const LOCAL_SEND_TIME: u32 = 4;
+    pub const COUNT: u32 = 5;
 }

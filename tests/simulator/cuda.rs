@@ -1,7 +1,7 @@
 //! A simulated `libcuda.so.1`: launches queue work and return, and waits spin.
 //!
 //! A kernel's first parameter is its duration in nanoseconds, and a graph's handle points to one.
-//! Words in `WHYIDLE_SIM` change its manners: `blocking-waits`, `two-gpus`.
+//! Words in `WHYIDLE_SIM` change its manners: `blocking-waits`, `gpus=N`.
 #![allow(non_snake_case, reason = "NVIDIA's names")]
 #![allow(
     clippy::missing_safety_doc,
@@ -12,13 +12,14 @@
 #[allow(dead_code, reason = "shared with the other library")]
 mod device;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use device::{Device, devices, has_trait, now};
+use device::{Gpu, gpus, has_trait, now, own_folder, uuid};
 
 type Handle = *mut c_void;
 
@@ -33,34 +34,129 @@ const QUEUE_DEPTH: usize = 1024;
 const COPY_BYTES_PER_NS: u64 = 10;
 const CONTEXT_CREATION: Duration = Duration::from_millis(200);
 
-static DEVICE: OnceLock<&Device> = OnceLock::new();
-static CONTEXT: Mutex<Context> = Mutex::new(Context {
-    streams: BTreeMap::new(),
-    events: BTreeMap::new(),
-    pending: VecDeque::new(),
-});
+/// As a kernel's duration: it spins until every GPU has reached its own.
+const COLLECTIVE: u64 = u64::MAX;
 
-/// When each stream's, event's and pending kernel's work ends.
+/// One for each visible GPU. A context's handle is its ordinal plus one.
+static CONTEXTS: OnceLock<Vec<Mutex<Context>>> = OnceLock::new();
+
+thread_local! {
+    static CURRENT: Cell<usize> = const { Cell::new(0) };
+}
+
 struct Context {
+    gpu: &'static Gpu,
+    is_retained: bool,
+    /// When each stream's, event's and pending kernel's work ends.
     streams: BTreeMap<usize, u64>,
     events: BTreeMap<usize, u64>,
     pending: VecDeque<u64>,
+    in_collective: bool,
 }
 
-fn context() -> std::sync::MutexGuard<'static, Context> {
-    CONTEXT.lock().unwrap_or_else(PoisonError::into_inner)
+impl Context {
+    fn new(gpu: &'static Gpu) -> Mutex<Self> {
+        Mutex::new(Self {
+            gpu,
+            is_retained: false,
+            streams: BTreeMap::new(),
+            events: BTreeMap::new(),
+            pending: VecDeque::new(),
+            in_collective: false,
+        })
+    }
+
+    fn retain(&mut self) {
+        if std::mem::replace(&mut self.is_retained, true) {
+            return;
+        }
+        // A test may mount the host's /proc beside the libraries.
+        let host_pid = own_folder().and_then(|folder| {
+            folder
+                .join("host-proc/self")
+                .read_link()
+                .ok()?
+                .to_str()?
+                .parse()
+                .ok()
+        });
+        if let Some(slot) = self.gpu.join() {
+            self.gpu.device.host_pids[slot].store(host_pid.unwrap_or(0), SeqCst);
+        }
+    }
+}
+
+fn context_at(ordinal: usize) -> Option<MutexGuard<'static, Context>> {
+    Some(
+        CONTEXTS
+            .get()?
+            .get(ordinal)?
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner),
+    )
+}
+
+fn with_context<T: Default>(action: impl FnOnce(&mut Context) -> T) -> T {
+    context_at(CURRENT.get())
+        .map(|mut context| action(&mut context))
+        .unwrap_or_default()
+}
+
+/// The list ends at the first entry that is no GPU.
+fn visible_gpus() -> Vec<&'static Gpu> {
+    let named = |name: &str| {
+        gpus().get(
+            name.parse()
+                .ok()
+                .or_else(|| (0..gpus().len()).find(|&index| uuid(index) == name))?,
+        )
+    };
+    std::env::var("CUDA_VISIBLE_DEVICES").map_or_else(
+        |_| gpus().iter().collect(),
+        |list| list.split(',').map_while(named).collect(),
+    )
+}
+
+/// The GPU has no thread of its own, so whoever waits for a collective keeps it spinning.
+fn finish_collective() {
+    let Some(device) = with_context(|context| {
+        std::mem::take(&mut context.in_collective).then_some(context.gpu.device)
+    }) else {
+        return;
+    };
+    let number = device.collectives.load(SeqCst);
+    let arrival = |gpu: &Gpu| {
+        (gpu.device.collectives.load(SeqCst) >= number)
+            .then(|| gpu.device.arrivals[number as usize % 2].load(SeqCst))
+    };
+    loop {
+        let time = now();
+        let last_arrival = gpus()
+            .iter()
+            .try_fold(0, |last, gpu| Some(arrival(gpu)?.max(last)));
+        let spin = last_arrival
+            .unwrap_or(time)
+            .saturating_sub(device.busy_until.load(SeqCst));
+        device.total_spinning.fetch_add(spin, SeqCst);
+        let end = device.run(spin, 0);
+        if last_arrival.is_some() {
+            wait_until(end);
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }
 
 fn stream_end(stream: Handle) -> u64 {
-    context().streams.get(&stream.addr()).copied().unwrap_or(0)
+    with_context(|context| context.streams.get(&stream.addr()).copied().unwrap_or(0))
 }
 
 fn event_end(event: Handle) -> u64 {
-    context().events.get(&event.addr()).copied().unwrap_or(0)
+    with_context(|context| context.events.get(&event.addr()).copied().unwrap_or(0))
 }
 
 fn wait_until(time: u64) -> c_int {
-    if DEVICE.get().is_none() {
+    if CONTEXTS.get().is_none() {
         return NOT_INITIALIZED;
     }
     if has_trait("blocking-waits") {
@@ -73,22 +169,34 @@ fn wait_until(time: u64) -> c_int {
 }
 
 unsafe fn launch(duration: *const c_void, stream: Handle) -> c_int {
-    let Some(device) = DEVICE.get() else {
+    let Some(device) = with_context(|context| {
+        context.retain();
+        Some(context.gpu.device)
+    }) else {
         return NOT_INITIALIZED;
     };
     // SAFETY: the caller passes null or a pointer to a duration.
     let Some(&duration) = (unsafe { duration.cast::<u64>().as_ref() }) else {
         return INVALID_VALUE;
     };
-    let oldest = {
-        let pending = &mut context().pending;
-        (pending.len() >= QUEUE_DEPTH).then(|| pending.pop_front())
-    };
+    let oldest = with_context(|context| {
+        (context.pending.len() >= QUEUE_DEPTH).then(|| context.pending.pop_front())
+    });
     wait_until(oldest.flatten().unwrap_or(0));
-    let end = device.run(duration, now().max(stream_end(stream)));
-    let mut context = context();
-    context.streams.insert(stream.addr(), end);
-    context.pending.push_back(end);
+    let is_collective = duration == COLLECTIVE;
+    let end = device.run(
+        if is_collective { 0 } else { duration },
+        now().max(stream_end(stream)),
+    );
+    if is_collective {
+        device.arrivals[(device.collectives.load(SeqCst) as usize + 1) % 2].store(end, SeqCst);
+        device.collectives.fetch_add(1, SeqCst);
+    }
+    with_context(|context| {
+        context.in_collective = is_collective;
+        context.streams.insert(stream.addr(), end);
+        context.pending.push_back(end);
+    });
     SUCCESS
 }
 
@@ -104,7 +212,7 @@ unsafe fn launch_kernel(parameters: *const Handle, stream: Handle) -> c_int {
 /// Copies use an engine of their own, which NVML does not count as busy. No bytes move.
 fn queue_copy(bytes: usize, stream: Handle) -> u64 {
     let end = now().max(stream_end(stream)) + bytes as u64 / COPY_BYTES_PER_NS;
-    context().streams.insert(stream.addr(), end);
+    with_context(|context| context.streams.insert(stream.addr(), end));
     end
 }
 
@@ -129,17 +237,29 @@ pub struct LaunchConfig {
 }
 
 export!(cuInit: (_flags: c_uint) => {
-    let chosen = std::env::var("CUDA_VISIBLE_DEVICES").map_or(Some(0), |list| list.split(',').next()?.parse().ok());
-    let Some(device) = chosen.and_then(|index: usize| devices().get(index)) else {
-        return NO_DEVICE;
-    };
-    if DEVICE.set(device).is_ok() {
-        let pid = std::process::id().into();
-        let _ = device.pids.iter().any(|slot| slot.compare_exchange(0, pid, SeqCst, SeqCst).is_ok());
+    let contexts = CONTEXTS.get_or_init(|| {
         std::thread::sleep(CONTEXT_CREATION);
-    }
+        visible_gpus().into_iter().map(Context::new).collect()
+    });
+    if contexts.is_empty() { NO_DEVICE } else { SUCCESS }
+});
+
+export!(cuDevicePrimaryCtxRetain: (handle: *mut usize, ordinal: c_int) => {
+    let Some(mut context) = context_at(ordinal as usize) else {
+        return INVALID_VALUE;
+    };
+    context.retain();
+    *handle = ordinal as usize + 1;
     SUCCESS
 });
+
+export!(cuCtxSetCurrent: (handle: usize) => {
+    CURRENT.set(handle.wrapping_sub(1));
+    SUCCESS
+});
+
+// A long-deprecated way to launch, which whyidle does not probe. Its function points to a duration.
+export!(cuLaunchGrid: (function: Handle, _width: c_int, _height: c_int) => launch(function, std::ptr::null_mut()));
 
 export!(cuLaunchKernel, cuLaunchKernel_ptsz: (
     _function: Handle, _gx: c_uint, _gy: c_uint, _gz: c_uint, _bx: c_uint, _by: c_uint, _bz: c_uint,
@@ -184,16 +304,19 @@ export!(
     => wait_until(queue_copy(bytes, std::ptr::null_mut()))
 );
 
-export!(cuStreamSynchronize, cuStreamSynchronize_ptsz: (stream: Handle) => wait_until(stream_end(stream)));
+export!(cuStreamSynchronize, cuStreamSynchronize_ptsz: (stream: Handle) => {
+    finish_collective();
+    wait_until(stream_end(stream))
+});
 
 export!(cuCtxSynchronize, cuCtxSynchronize_v2: () => {
-    let end = context().streams.values().copied().max();
+    let end = with_context(|context| context.streams.values().copied().max());
     wait_until(end.unwrap_or(0))
 });
 
 export!(cuEventRecord: (event: Handle, stream: Handle) => {
     let end = stream_end(stream);
-    context().events.insert(event.addr(), end);
+    with_context(|context| context.events.insert(event.addr(), end));
     SUCCESS
 });
 

@@ -4,6 +4,7 @@
 //! takes no CPU from the job.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,15 +14,21 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 pub const WINDOW_NS: u64 = 200_000_000;
 /// Far more than can be queued ahead or is kept behind.
 const WINDOWS: usize = 8192;
-const PROCESSES: usize = 64;
+pub const PROCESSES: usize = 64;
 
 #[repr(C)]
 pub struct Device {
-    /// The truth, for tests: the file starts with these three.
-    first_start: AtomicU64,
+    /// The truth, for tests: the file starts with these four.
+    pub first_start: AtomicU64,
     pub busy_until: AtomicU64,
     total_busy: AtomicU64,
-    pub pids: [AtomicU64; PROCESSES],
+    /// The part of that spent in a collective, waiting for other GPUs.
+    pub total_spinning: AtomicU64,
+    /// How many collectives it has reached, and when it reached the last two.
+    pub collectives: AtomicU64,
+    pub arrivals: [AtomicU64; 2],
+    /// Of each user, if it could see its id in the initial namespace.
+    pub host_pids: [AtomicU64; PROCESSES],
     /// The number of a window in the high half, its busy nanoseconds in the low half.
     windows: [AtomicU64; WINDOWS],
 }
@@ -36,6 +43,7 @@ unsafe extern "C" {
         fd: c_int,
         offset: i64,
     ) -> *mut c_void;
+    fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
     fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
 }
 
@@ -47,23 +55,76 @@ pub fn now() -> u64 {
     time[0] * 1_000_000_000 + time[1]
 }
 
-/// Whether `WHYIDLE_SIM` lists a word, among others separated by commas.
-pub fn has_trait(word: &str) -> bool {
+/// `WHYIDLE_SIM` lists words, separated by commas.
+fn traits() -> impl Iterator<Item = &'static str> {
     static TRAITS: OnceLock<String> = OnceLock::new();
-    let traits = TRAITS.get_or_init(|| std::env::var("WHYIDLE_SIM").unwrap_or_default());
-    traits.split(',').any(|listed| listed == word)
+    TRAITS
+        .get_or_init(|| std::env::var("WHYIDLE_SIM").unwrap_or_default())
+        .split(',')
 }
 
-pub fn devices() -> &'static [&'static Device] {
-    static DEVICES: OnceLock<Vec<&Device>> = OnceLock::new();
-    DEVICES.get_or_init(|| {
-        let count = if has_trait("two-gpus") { 2 } else { 1 };
+pub fn has_trait(word: &str) -> bool {
+    traits().any(|listed| listed == word)
+}
+
+pub struct Gpu {
+    pub device: &'static Device,
+    /// Each user locks one byte, so that the kernel keeps the list of them, and translates their
+    /// ids into the namespace of whoever asks.
+    file: File,
+}
+
+#[repr(C)]
+struct Lock {
+    kind: i16,
+    whence: i16,
+    start: i64,
+    length: i64,
+    pid: c_int,
+}
+
+impl Gpu {
+    fn lock(&self, command: c_int, slot: usize) -> Option<Lock> {
+        const FOR_WRITING: i16 = 1;
+        let mut lock = Lock {
+            kind: FOR_WRITING,
+            whence: 0,
+            start: slot as i64,
+            length: 1,
+            pid: 0,
+        };
+        // SAFETY: the structure has the layout of a `flock`.
+        let status = unsafe { fcntl(self.file.as_raw_fd(), command, &raw mut lock) };
+        (status == 0 && lock.kind == FOR_WRITING).then_some(lock)
+    }
+
+    /// Gives the slot that was taken.
+    pub fn join(&self) -> Option<usize> {
+        const SET_LOCK: c_int = 6;
+        (0..PROCESSES).find(|&slot| self.lock(SET_LOCK, slot).is_some())
+    }
+
+    pub fn user(&self, slot: usize) -> Option<u32> {
+        const GET_LOCK: c_int = 5;
+        Some(self.lock(GET_LOCK, slot)?.pid as u32)
+    }
+}
+
+pub fn gpus() -> &'static [Gpu] {
+    static GPUS: OnceLock<Vec<Gpu>> = OnceLock::new();
+    GPUS.get_or_init(|| {
+        let count = traits().find_map(|word| word.strip_prefix("gpus=")?.parse().ok());
         let open = |index| map(&own_folder()?.join(format!("gpu{index}.state")));
-        (0..count).map_while(open).collect()
+        (0..count.unwrap_or(1)).map_while(open).collect()
     })
 }
 
-fn own_folder() -> Option<PathBuf> {
+pub fn uuid(index: usize) -> String {
+    let kind = if has_trait("mig") { "MIG" } else { "GPU" };
+    format!("{kind}-00000000-0000-0000-0000-{:012}", index + 1)
+}
+
+pub fn own_folder() -> Option<PathBuf> {
     let mut info = [std::ptr::null(); 4];
     // SAFETY: the array has the layout of a Dl_info, whose first member is the library's path.
     let path = unsafe {
@@ -77,10 +138,10 @@ fn own_folder() -> Option<PathBuf> {
     )
 }
 
-fn map(path: &Path) -> Option<&'static Device> {
+fn map(path: &Path) -> Option<Gpu> {
     const READ_WRITE: c_int = 3;
     const SHARED: c_int = 1;
-    let mut options = std::fs::File::options();
+    let mut options = File::options();
     let file = options
         .read(true)
         .write(true)
@@ -99,7 +160,10 @@ fn map(path: &Path) -> Option<&'static Device> {
             file.as_raw_fd(),
             0,
         );
-        (at as isize != -1).then(|| &*at.cast())
+        (at as isize != -1).then(|| Gpu {
+            device: &*at.cast(),
+            file,
+        })
     }
 }
 
@@ -129,6 +193,12 @@ impl Device {
             time += busy;
         }
         end
+    }
+
+    /// A running total, as a performance counter would give it.
+    pub fn busy_so_far(&self) -> u64 {
+        let queued = self.busy_until.load(SeqCst).saturating_sub(now());
+        self.total_busy.load(SeqCst).saturating_sub(queued)
     }
 
     pub fn busy_percent(&self, window: u64) -> u32 {

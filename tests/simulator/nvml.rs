@@ -1,7 +1,8 @@
 //! A simulated `libnvidia-ml.so.1`: back-to-back 200 ms windows that show a little late.
 //!
 //! Words in `WHYIDLE_SIM` change its manners: `no-samples`, `no-utilization`, `no-processes`,
-//! `wall-clock`, `hot`, `hang`, `not-loaded`, `two-gpus`.
+//! `wall-clock`, `hot`, `hang`, `lost`, `not-loaded`, `mismatch`, `host-pids`, `gpus=N`, and `mig`,
+//! which makes the GPUs instances of one; `no-monitor` then takes away their only utilisation.
 #![allow(non_snake_case, reason = "NVIDIA's names")]
 #![allow(clippy::missing_safety_doc, reason = "NVIDIA's contracts apply")]
 
@@ -12,7 +13,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::SystemTime;
 
-use device::{Device, WINDOW_NS, devices, has_trait, now};
+use device::{Device, Gpu, PROCESSES, WINDOW_NS, gpus, has_trait, now, uuid};
 
 const SUCCESS: c_int = 0;
 const INVALID_ARGUMENT: c_int = 2;
@@ -20,12 +21,36 @@ const NOT_SUPPORTED: c_int = 3;
 const NOT_FOUND: c_int = 6;
 const INSUFFICIENT_SIZE: c_int = 7;
 const DRIVER_NOT_LOADED: c_int = 9;
+const GPU_IS_LOST: c_int = 15;
+const VERSION_MISMATCH: c_int = 18;
 
 const LATENESS_NS: u64 = 8_000_000;
 const RING_ENTRIES: u64 = 72;
 
 /// A GPU's index, plus one.
 type Handle = usize;
+/// The GPU that MIG divides.
+const PARENT: Handle = 1000;
+const LOST_AFTER_NS: u64 = 2_000_000_000;
+
+/// A time, and the busy time up to it.
+type MonitorSample = [u64; 2];
+
+#[repr(C)]
+pub struct Metrics {
+    version: c_uint,
+    count: c_uint,
+    samples: [*const MonitorSample; 2],
+    wanted: [Metric; 210],
+}
+
+#[repr(C)]
+struct Metric {
+    id: c_uint,
+    status: c_int,
+    value: f64,
+    names: [usize; 3],
+}
 
 #[repr(C)]
 pub struct Sample {
@@ -40,11 +65,18 @@ pub struct Process {
     mig_instances: [c_uint; 2],
 }
 
+fn gpu(handle: Handle) -> Result<&'static Gpu, c_int> {
+    let gpu = gpus().get(handle.wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
+    let began = gpu.device.first_start.load(SeqCst);
+    if has_trait("lost") && began != 0 && now() > began + LOST_AFTER_NS {
+        Err(GPU_IS_LOST)
+    } else {
+        Ok(gpu)
+    }
+}
+
 fn device(handle: Handle) -> Result<&'static Device, c_int> {
-    devices()
-        .get(handle.wrapping_sub(1))
-        .copied()
-        .ok_or(INVALID_ARGUMENT)
+    Ok(gpu(handle)?.device)
 }
 
 fn supported_unless(word: &str) -> Result<(), c_int> {
@@ -111,19 +143,22 @@ macro_rules! export {
 }
 
 export!(nvmlInit_v2() {
-    if has_trait("not-loaded") || devices().is_empty() { Err(DRIVER_NOT_LOADED) } else { Ok(()) }
+    if has_trait("mismatch") {
+        return Err(VERSION_MISMATCH);
+    }
+    if has_trait("not-loaded") || gpus().is_empty() { Err(DRIVER_NOT_LOADED) } else { Ok(()) }
 });
 
 export!(nvmlShutdown() { Ok(()) });
 
 export!(nvmlDeviceGetCount_v2(count: *mut c_uint) {
-    *count = devices().len() as c_uint;
+    *count = if has_trait("mig") { 1 } else { gpus().len() as c_uint };
     Ok(())
 });
 
 export!(nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: *mut Handle) {
-    *handle = index as usize + 1;
-    device(*handle).map(|_| ())
+    *handle = if has_trait("mig") { PARENT } else { index as usize + 1 };
+    gpu(index as usize + 1).map(|_| ())
 });
 
 export!(nvmlDeviceGetName(handle: Handle, name: *mut c_char, length: c_uint) {
@@ -131,13 +166,14 @@ export!(nvmlDeviceGetName(handle: Handle, name: *mut c_char, length: c_uint) {
     fill_text("Simulated GPU", name, length)
 });
 
-export!(nvmlDeviceGetUUID(handle: Handle, uuid: *mut c_char, length: c_uint) {
+export!(nvmlDeviceGetUUID(handle: Handle, text: *mut c_char, length: c_uint) {
     device(handle)?;
-    fill_text(&format!("GPU-00000000-0000-0000-0000-{handle:012}"), uuid, length)
+    fill_text(&uuid(handle - 1), text, length)
 });
 
 export!(nvmlDeviceGetUtilizationRates(handle: Handle, rates: *mut [c_uint; 2]) {
     supported_unless("no-utilization")?;
+    supported_unless("mig")?;
     while has_trait("hang") && device(handle)?.busy_until.load(SeqCst) != 0 {
         std::thread::park();
     }
@@ -153,6 +189,7 @@ export!(nvmlDeviceGetSamples(
     const UNSIGNED_INT: c_uint = 1;
     supported_unless("no-utilization")?;
     supported_unless("no-samples")?;
+    supported_unless("mig")?;
     if kind != GPU_UTILIZATION {
         return Err(NOT_SUPPORTED);
     }
@@ -176,8 +213,12 @@ export!(nvmlDeviceGetSamples(
 
 export!(nvmlDeviceGetComputeRunningProcesses_v3(handle: Handle, count: *mut c_uint, processes: *mut Process) {
     supported_unless("no-processes")?;
-    let pids = device(handle)?.pids.iter().map(|pid| pid.load(SeqCst) as c_uint);
-    let alive = pids.filter(|&pid| pid != 0 && std::fs::exists(format!("/proc/{pid}")).unwrap_or(false));
+    let gpu = gpu(handle)?;
+    let pid = |slot: usize| {
+        let local = gpu.user(slot)?;
+        Some(if has_trait("host-pids") { gpu.device.host_pids[slot].load(SeqCst) as c_uint } else { local })
+    };
+    let alive = (0..PROCESSES).filter_map(pid).filter(|&pid| pid != 0);
     let describe = |pid| Process { pid, memory: 1 << 30, mig_instances: [c_uint::MAX; 2] };
     fill(alive.map(describe).collect(), processes, count)
 });
@@ -186,5 +227,60 @@ export!(nvmlDeviceGetCurrentClocksThrottleReasons(handle: Handle, reasons: *mut 
     const SOFTWARE_THERMAL: u64 = 0x20;
     device(handle)?;
     *reasons = if has_trait("hot") { SOFTWARE_THERMAL } else { 0 };
+    Ok(())
+});
+
+export!(nvmlDeviceGetMigMode(handle: Handle, current: *mut c_uint, pending: *mut c_uint) {
+    (*current, *pending) = ((handle == PARENT).into(), (handle == PARENT).into());
+    Ok(())
+});
+
+export!(nvmlDeviceGetMaxMigDeviceCount(handle: Handle, count: *mut c_uint) {
+    *count = if handle == PARENT { 7 } else { 0 };
+    Ok(())
+});
+
+export!(nvmlDeviceGetMigDeviceHandleByIndex(_parent: Handle, index: c_uint, handle: *mut Handle) {
+    *handle = index as usize + 1;
+    gpu(*handle).map(|_| ()).or(Err(NOT_FOUND))
+});
+
+export!(nvmlDeviceGetGpuInstanceId(handle: Handle, id: *mut c_uint) {
+    *id = handle as c_uint;
+    Ok(())
+});
+
+export!(nvmlGpmQueryDeviceSupport(handle: Handle, support: *mut [c_uint; 2]) {
+    (*support)[1] = (handle == PARENT && !has_trait("no-monitor")).into();
+    Ok(())
+});
+
+export!(nvmlGpmSampleAlloc(sample: *mut *mut MonitorSample) {
+    *sample = Box::into_raw(Box::default());
+    Ok(())
+});
+
+export!(nvmlGpmSampleFree(sample: *mut MonitorSample) {
+    drop(Box::from_raw(sample));
+    Ok(())
+});
+
+export!(nvmlGpmMigSampleGet(_parent: Handle, instance: c_uint, sample: *mut MonitorSample) {
+    *sample = [now(), device(instance as Handle)?.busy_so_far()];
+    Ok(())
+});
+
+export!(nvmlGpmMetricsGet(metrics: *mut Metrics) {
+    const ANY_WORK: c_uint = 1;
+    const SHORTEST_INTERVAL_NS: u64 = 100_000_000;
+    let Metrics { count, samples, wanted, .. } = &mut *metrics;
+    let [elapsed, busy] = [0, 1].map(|part| (*samples[1])[part].saturating_sub((*samples[0])[part]));
+    if elapsed <= SHORTEST_INTERVAL_NS {
+        return Err(INVALID_ARGUMENT);
+    }
+    for metric in wanted.iter_mut().take(*count as usize) {
+        metric.status = if metric.id == ANY_WORK { SUCCESS } else { NOT_SUPPORTED };
+        metric.value = 100.0 * busy as f64 / elapsed as f64;
+    }
     Ok(())
 });

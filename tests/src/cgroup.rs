@@ -56,6 +56,13 @@ impl Cgroup {
         cgroup
     }
 
+    /// Above this, the kernel reclaims. It needs version 2.
+    pub fn limiting_memory(bytes: u64) -> Self {
+        let cgroup = Self::new("memory", "memory");
+        cgroup.set("memory.max", &bytes.to_string());
+        cgroup
+    }
+
     /// `device` is `MAJOR:MINOR`.
     pub fn limiting_reads(device: &str, bytes_per_second: u64) -> Self {
         let cgroup = Self::new("blkio", "io");

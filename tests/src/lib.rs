@@ -2,6 +2,7 @@
 //!
 //! This is test support, so a failure to set something up is a panic with the reason.
 
+mod background;
 pub mod cases;
 mod cgroup;
 mod disk;
@@ -11,6 +12,8 @@ mod rig;
 mod servers;
 mod setting;
 
+pub use background::{Background, signal, wait_for};
+pub use cgroup::Cgroup;
 pub use outcome::Outcome;
 pub use rig::{Rig, python, workload};
 pub use setting::Setting;

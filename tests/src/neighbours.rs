@@ -1,25 +1,27 @@
 //! Processes outside the job that want what it wants.
 
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
-use crate::{Rig, python, workload};
+use crate::{Background, Rig, python, workload};
 
-pub struct Neighbours(Vec<Child>);
+pub struct Neighbours {
+    _running: Vec<Background>,
+}
 
 impl Neighbours {
     /// Each repeats a shell command, and gives up by itself if the test dies without ending it.
     fn repeating(rig: &Rig, count: usize, command: &str) -> Self {
         let script = format!("while kill -0 $PPID; do {command}; done");
         let start = |_| {
-            let mut shell = rig.command("sh");
-            shell
-                .args(["-c", &script])
-                .stderr(Stdio::null())
-                .process_group(0);
-            shell.spawn().unwrap()
+            Background::start(
+                rig.command("sh")
+                    .args(["-c", &script])
+                    .stderr(Stdio::null()),
+            )
         };
-        Self((0..count).map(start).collect())
+        Self {
+            _running: (0..count).map(start).collect(),
+        }
     }
 
     pub fn cpu_hogs(rig: &Rig, per_cpu: usize) -> Self {
@@ -47,15 +49,5 @@ impl Neighbours {
             workload("train.py").display()
         );
         Self::repeating(rig, 1, &job)
-    }
-}
-
-impl Drop for Neighbours {
-    fn drop(&mut self) {
-        for neighbour in &mut self.0 {
-            // SAFETY: `kill` takes no pointers, and the group is that of a child not yet reaped.
-            unsafe { libc::kill(-(neighbour.id() as i32), libc::SIGKILL) };
-            let _ = neighbour.wait();
-        }
     }
 }

@@ -4,7 +4,10 @@ use serde_json::Value;
 
 pub struct Outcome {
     pub report: Value,
+    /// Of the GPU in question, among those in the report.
+    pub position: usize,
     pub text: String,
+    pub true_spinning_share: f64,
     pub true_idle_share: f64,
 }
 
@@ -16,15 +19,38 @@ fn number(value: &Value) -> f64 {
 
 impl Outcome {
     pub fn gpu(&self) -> &Value {
-        &self.report["gpus"][0]
+        &self.report["gpus"][self.position]
     }
 
     pub fn verdict(&self) -> &str {
         self.gpu()["verdict"].as_str().unwrap_or("no GPU")
     }
 
+    pub fn family(&self) -> &str {
+        self.gpu()["family"].as_str().unwrap_or("no GPU")
+    }
+
+    /// One of the GPU's times, as a share of the window.
+    pub fn share_of(&self, key: &str) -> f64 {
+        number(&self.gpu()[key]) / number(&self.gpu()["window_s"])
+    }
+
+    /// For a report made without launches: the family is right, and the idle share true to 5 points.
+    #[track_caller]
+    pub fn assert_family(&self, family: &str) {
+        println!("true idle share {:.3}\n{}", self.true_idle_share, self.text);
+        assert_eq!(self.family(), family);
+        assert!((self.idle_share() - self.true_idle_share).abs() < 0.05);
+    }
+
+    pub fn warns_of(&self, words: &str) -> bool {
+        self.report["capture"]["warnings"]
+            .to_string()
+            .contains(words)
+    }
+
     pub fn idle_share(&self) -> f64 {
-        number(&self.gpu()["idle_s"]) / number(&self.gpu()["window_s"])
+        self.share_of("idle_s")
     }
 
     fn causes(&self) -> impl Iterator<Item = &Value> {

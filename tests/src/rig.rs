@@ -1,20 +1,23 @@
 //! A scratch folder with a fresh simulated GPU, and the whyidle under test.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Outcome, must_run};
+use crate::{Background, Outcome, must_run, wait_for};
 
 const HOW_TO_RUN: &str = "run the tests with `cargo xtask test`";
 
 pub struct Rig {
     folder: TempDir,
     traits: String,
+    /// For `whyidle run`.
+    flags: &'static [&'static str],
 }
 
 /// `target/PROFILE`
@@ -55,6 +58,7 @@ impl Rig {
         let rig = Self {
             folder: TempDir::with_prefix("whyidle-test-").unwrap(),
             traits: traits.to_owned(),
+            flags: &[],
         };
         std::fs::create_dir(rig.path("driver")).unwrap();
         // As in a real installation, the name that jobs ask for is a link.
@@ -68,6 +72,10 @@ impl Rig {
             .unwrap();
         }
         rig
+    }
+
+    pub fn with_flags(self, flags: &'static [&'static str]) -> Self {
+        Self { flags, ..self }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -102,6 +110,8 @@ impl Rig {
             "CLICOLOR",
             "CLICOLOR_FORCE",
             "CUDA_VISIBLE_DEVICES",
+            "RANK",
+            "LOCAL_RANK",
         ] {
             command.env_remove(name);
         }
@@ -116,7 +126,7 @@ impl Rig {
 
     /// `whyidle run`, into the recording that [`Self::report`] reads. Add the job.
     pub fn run(&self) -> Command {
-        self.whyidle(&["run", "-o", "job.whyidle", "--"])
+        self.whyidle(&[&["run", "-o", "job.whyidle"], self.flags, &["--"]].concat())
     }
 
     /// `whyidle run` on `workloads/train.py`.
@@ -134,6 +144,58 @@ impl Rig {
         self.outcome(0)
     }
 
+    /// The words that start `workloads/light.py`.
+    pub fn light_job(flags: &str) -> Vec<OsString> {
+        let job = [python(), workload("light.py")].map(OsString::from);
+        job.into_iter()
+            .chain(flags.split_whitespace().map(OsString::from))
+            .collect()
+    }
+
+    pub fn train_lightly(&self, flags: &str) -> Outcome {
+        must_run(self.run().args(Self::light_job(flags)));
+        self.outcome(0)
+    }
+
+    /// Starts `workloads/light.py` without whyidle, and waits for its first step.
+    pub fn start_job(&self, flags: &str) -> Background {
+        let job = Background::start(
+            self.command("env")
+                .args(Self::light_job(&format!("--seconds 60 {flags}"))),
+        );
+        self.wait_for_training(0);
+        job
+    }
+
+    /// Gives the rank's process id, as it sees it.
+    pub fn wait_for_training(&self, rank: usize) -> i32 {
+        let pid = || {
+            std::fs::read_to_string(self.path(&format!("training-{rank}")))
+                .ok()?
+                .parse()
+                .ok()
+        };
+        wait_for("the job's first step", || pid().is_some());
+        pid().unwrap()
+    }
+
+    pub fn wait_for_recorded_work(&self) {
+        wait_for("two seconds of GPU work in the recording", || {
+            let output = self
+                .whyidle(&["report", "job.whyidle", "--format=json"])
+                .output()
+                .unwrap();
+            let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+            std::thread::sleep(Duration::from_millis(500));
+            report["gpus"][0]["window_s"].as_f64() > Some(2.0)
+        });
+    }
+
+    /// `whyidle attach`, into the recording that [`Self::report`] reads.
+    pub fn attach(&self, arguments: &[&str]) -> Command {
+        self.whyidle(&[&["attach", "-o", "job.whyidle"], self.flags, arguments].concat())
+    }
+
     /// Profiles `workloads/plain.py`.
     pub fn train_without_torch(&self, python: &Path, flags: &[&str]) -> Outcome {
         must_run(self.run().arg(python).arg(workload("plain.py")).args(flags));
@@ -148,10 +210,18 @@ impl Rig {
     pub fn outcome(&self, gpu_index: usize) -> Outcome {
         let state = std::fs::read(self.path(&format!("driver/gpu{gpu_index}.state"))).unwrap();
         let (words, _) = state.as_chunks();
-        let [first_start, last_end, busy] =
-            [0, 1, 2].map(|index| u64::from_ne_bytes(words[index]) as f64);
+        let [first_start, last_end, busy, spinning] =
+            [0, 1, 2, 3].map(|index| u64::from_ne_bytes(words[index]) as f64);
+        let report = self.report();
+        let suffix = format!("{:012}", gpu_index + 1);
+        let gpus = report["gpus"].as_array().unwrap();
         Outcome {
-            report: self.report(),
+            position: gpus
+                .iter()
+                .position(|gpu| gpu["uuid"].as_str().unwrap().ends_with(&suffix))
+                .unwrap_or(0),
+            report,
+            true_spinning_share: spinning / (last_end - first_start),
             text: must_run(&mut self.whyidle(&["report", "job.whyidle"])),
             true_idle_share: 1.0 - busy / (last_end - first_start),
         }

@@ -33,17 +33,23 @@ pub enum Setting {
 impl Setting {
     /// Profiles `workloads/train.py` with these flags.
     pub fn train(self, flags: &str) -> Outcome {
+        self.train_under(&[], flags)
+    }
+
+    /// The same, with flags for whyidle.
+    pub fn train_under(self, own_flags: &'static [&'static str], flags: &str) -> Outcome {
         let rig = Rig::with_driver(match self {
             Self::HotGpu => "hot",
-            Self::OtherGpuStarved => "two-gpus",
+            Self::OtherGpuStarved => "gpus=2",
             _ => "",
-        });
+        })
+        .with_flags(own_flags);
         let (more_flags, _parts) = self.build(&rig);
         rig.train(&format!("{flags} {more_flags}"))
     }
 
     /// Gives the flags that put a job into it, and what must last as long as the job.
-    fn build(self, rig: &Rig) -> (String, Box<dyn Any>) {
+    pub fn build(self, rig: &Rig) -> (String, Box<dyn Any>) {
         let join = |cgroup: &Cgroup| format!("--cgroup {}", cgroup.path.display());
         let plain = |parts| (String::new(), parts);
         match self {

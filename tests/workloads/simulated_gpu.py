@@ -5,13 +5,17 @@ from ctypes import c_size_t, c_uint, c_uint64, c_void_p
 
 STREAM = c_void_p(0)
 EVENT = c_void_p(0x10)
+COLLECTIVE = 2**64 - 1
 ONE_BLOCK = [c_uint(1)] * 6
 
 
 class SimulatedGpu:
-    def __init__(self) -> None:
+    def __init__(self, ordinal: int = 0) -> None:
         self.driver = ctypes.CDLL("libcuda.so.1")
         self.call("cuInit", 0)
+        self.context = c_void_p()
+        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(self.context), ordinal)
+        self.call("cuCtxSetCurrent", self.context)
         self.nanos = c_uint64()
         self.parameters = (c_void_p * 1)(ctypes.addressof(self.nanos))
 
@@ -29,6 +33,16 @@ class SimulatedGpu:
             # As in a network: the layers share a few kernels, and the ends have their own.
             function = c_void_p(0x1000 * (8 + index if index < 8 else weight))
             self.call("cuLaunchKernel", function, *ONE_BLOCK, 0, STREAM, self.parameters, None)
+
+    def launch_unseen(self, milliseconds: float, kernels: int) -> None:
+        """Through a function that whyidle does not probe."""
+        self.nanos.value = int(milliseconds * 1e6 / kernels)
+        for _ in range(kernels):
+            self.call("cuLaunchGrid", ctypes.byref(self.nanos), 1, 1)
+
+    def all_reduce(self) -> None:
+        self.nanos.value = COLLECTIVE
+        self.call("cuLaunchKernel", c_void_p(0x10), *ONE_BLOCK, 0, STREAM, self.parameters, None)
 
     def upload(self, size: int) -> None:
         self.call("cuMemcpyHtoDAsync_v2", None, None, c_size_t(size), STREAM)

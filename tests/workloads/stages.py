@@ -11,6 +11,7 @@ import http.client
 import io
 import mmap
 import os
+import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import numpy as np
-import torch
 import uring
-from PIL import Image
 
 
 @dataclass(frozen=True)
@@ -59,20 +57,6 @@ def digest(step: Step, milliseconds: float) -> None:
     until = time.thread_time() + milliseconds / 1000
     while time.thread_time() < until:
         hashlib.md5(bytes(1 << 18))
-
-
-@functools.cache
-def photograph() -> bytes:
-    noise = np.random.default_rng(0).integers(0, 256, (768, 1024, 3), dtype=np.uint8)
-    encoded = io.BytesIO()
-    Image.fromarray(noise).save(encoded, "JPEG", quality=90)
-    return encoded.getvalue()
-
-
-def decode(step: Step, milliseconds: float) -> None:
-    until = time.thread_time() + milliseconds / 1000
-    while time.thread_time() < until:
-        Image.open(io.BytesIO(photograph())).convert("RGB")
 
 
 @functools.cache
@@ -144,31 +128,41 @@ def fetch(step: Step, chunks: float) -> None:
         helper(os.getpid()).submit(download, step.url).result()
 
 
-def multiply(step: Step, count: float) -> None:
-    """Uses as many threads as PyTorch has been given."""
-    matrix = torch.ones(512, 512)
-    for _ in range(int(count)):
-        matrix @ matrix
-
-
-@functools.cache
-def weights(megabytes: int) -> torch.Tensor:
-    return torch.zeros(megabytes << 18)
-
-
-def save(step: Step, megabytes: float) -> None:
-    weights(int(megabytes))
-    if step.number % 10 == 9:
-        with (step.data / "model.pt").open("wb") as file:
-            torch.save(weights(int(megabytes)), file)
-            os.fsync(file.fileno())
-
-
 def log(step: Step, lines: float) -> None:
     with (step.data / "train.log").open("ab", buffering=0) as file:
         for _ in range(int(lines)):
             file.write(b"loss 0.5\n")
             os.fsync(file.fileno())
+
+
+@functools.cache
+def service(process: int, url: str) -> socket.socket:
+    """`unix:PATH` or `tcp://HOST:PORT`."""
+    address = urlsplit(url)
+    if address.scheme == "tcp":
+        return socket.create_connection((address.hostname, address.port or 0))
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(address.path)
+    return connection
+
+
+def ask(step: Step, batches: float) -> None:
+    for _ in range(int(batches)):
+        service(os.getpid(), step.url).sendall(b"?")
+        service(os.getpid(), step.url).recv(1)
+
+
+@functools.cache
+def arena(process: int, megabytes: int) -> mmap.mmap:
+    return mmap.mmap(-1, megabytes << 20, mmap.MAP_PRIVATE)
+
+
+def allocate(step: Step, megabytes: float) -> None:
+    """Keeps this much in use, a sixteenth in each step."""
+    memory = arena(os.getpid(), int(megabytes))
+    part = len(memory) // 16
+    for offset in range(0, part, mmap.PAGESIZE):
+        memory[step.number % 16 * part + offset] = 1
 
 
 @functools.cache
@@ -188,9 +182,9 @@ def collect(step: Step, every: float) -> None:
 STAGES: dict[str, Callable[[Step, float], None]] = {
     stage.__name__: stage
     for stage in [
-        *(sleep, rare_sleep, very_rare_sleep, compute, digest, decode, multiply),
+        *(sleep, rare_sleep, very_rare_sleep, compute, digest),
         *(read, read_once, read_async, touch, read_cached, open_files, fetch),
-        *(save, log, keep, collect),
+        *(log, keep, collect, ask, allocate),
     ]
 }
 

@@ -10,9 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import stages
+import tensor_stages
 import torch
 from simulated_gpu import SimulatedGpu
 from torch.utils.data import DataLoader, Dataset
+
+tensor_stages.register()
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--launch-thread", action="store_true")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--cgroup", type=Path, help="join this cgroup once started up")
+    parser.add_argument("--late-rank", type=int, help="under torchrun, the only one that loads")
     return parser.parse_args()
 
 
@@ -103,6 +107,7 @@ class LaunchThread:
         threading.Thread(target=self.serve, daemon=True).start()
 
     def serve(self) -> None:
+        self.gpu.call("cuCtxSetCurrent", self.gpu.context)
         while True:
             self.gpu.launch(*self.requests.get())
             self.requests.task_done()
@@ -112,8 +117,16 @@ class LaunchThread:
         self.requests.join()
 
 
+def join_ranks(options: argparse.Namespace) -> torch.nn.Module:
+    torch.distributed.init_process_group("gloo")
+    if torch.distributed.get_rank() != options.late_rank:
+        options.load = ""
+    return torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+
+
 def train(options: argparse.Namespace) -> None:
-    gpu = SimulatedGpu()
+    gpu = SimulatedGpu(int(os.environ.get("LOCAL_RANK", "0")))
+    model = None if options.late_rank is None else join_ranks(options)
     gpu.upload(1 << 20)
     launcher = LaunchThread(gpu) if options.launch_thread else gpu
     play(options, options.startup, 0)
@@ -128,7 +141,10 @@ def train(options: argparse.Namespace) -> None:
             gpu.upload(options.upload_mb << 20)
         launcher.launch(options.step_ms, options.kernels)
         gpu.wait(options.wait)
-        if time.monotonic() > deadline:
+        if model:
+            model(torch.ones(8)).sum().backward()
+        # Ranks have to stop at the same step.
+        if number >= options.seconds * 12 if model else time.monotonic() > deadline:
             break
     gpu.wait("stream")
 

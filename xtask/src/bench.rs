@@ -13,7 +13,7 @@ const FIGURES_FOLLOW: &str =
 
 #[derive(clap::Subcommand)]
 pub enum Bench {
-    /// Plant known causes in real jobs, and count how often whyidle is right (about 20 minutes)
+    /// Plant known causes in real jobs, and count how often whyidle is right (about 35 minutes)
     Accuracy {
         /// A folder of PyTorch profiler traces (*.json.gz) from real GPUs
         traces: Option<PathBuf>,

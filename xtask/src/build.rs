@@ -11,7 +11,7 @@ pub fn executable(shell: &Shell, name: &str, profile: &str) -> Result<PathBuf> {
     let messages = cmd!(
         shell,
         "cargo build --locked --package whyidle --package whyidle-tests --bins --examples
-         --test end_to_end --profile {profile} --message-format json-render-diagnostics"
+         --test end_to_end --test in_vm --profile {profile} --message-format json-render-diagnostics"
     )
     .read()?;
     messages

@@ -12,27 +12,37 @@ const TOOLCHAIN: &str = "1.95.0";
 /// The last release that borrows rustc's own LLVM instead of needing one installed.
 const LINKER_VERSION: &str = "0.10.3";
 const TARGET: &str = "bpfel-unknown-none";
-const COMMITTED: &str = "profiler/ebpf/probes.o";
+const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+
+fn committed(architecture: &str) -> String {
+    format!("profiler/ebpf/{architecture}.o")
+}
 
 pub fn update(shell: &Shell) -> Result<()> {
-    Ok(shell.write_file(COMMITTED, build(shell)?)?)
+    for architecture in ARCHITECTURES {
+        shell.write_file(committed(architecture), build(shell, architecture)?)?;
+    }
+    Ok(())
 }
 
 pub fn check(shell: &Shell) -> Result<()> {
-    ensure!(
-        build(shell)? == shell.read_binary_file(COMMITTED)?,
-        "{COMMITTED} is stale. Run `cargo xtask ebpf` and commit the result"
-    );
+    for architecture in ARCHITECTURES {
+        let path = committed(architecture);
+        ensure!(
+            build(shell, architecture)? == shell.read_binary_file(&path)?,
+            "{path} is stale. Run `cargo xtask ebpf` and commit the result"
+        );
+    }
     Ok(())
 }
 
 pub fn clippy(shell: &Shell) -> Result<()> {
-    let clippy = cargo(shell, "clippy")?;
+    let clippy = cargo(shell, "clippy", ARCHITECTURES[0])?;
     Ok(clippy.args(["--", "-D", "warnings"]).run()?)
 }
 
-fn build(shell: &Shell) -> Result<Vec<u8>> {
-    cargo(shell, "build")?.run()?;
+fn build(shell: &Shell, architecture: &str) -> Result<Vec<u8>> {
+    cargo(shell, "build", architecture)?.run()?;
     Ok(shell.read_binary_file(build_folder().join(TARGET).join("ebpf/probes"))?)
 }
 
@@ -40,14 +50,11 @@ fn build_folder() -> PathBuf {
     workspace().join("target/probes")
 }
 
-fn cargo<'a>(shell: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
+fn cargo<'a>(shell: &'a Shell, subcommand: &str, architecture: &str) -> Result<Cmd<'a>> {
     install_toolchain(shell)?;
     let linker = install_linker(shell)?;
     let folder = build_folder();
-    let flags = format!(
-        "--cfg=bpf_target_arch=\"x86_64\"\x1f-Clinker={}",
-        linker.display()
-    );
+    let flags = format!("-Clinker={}", linker.display());
     Ok(cmd!(
         shell,
         "rustup run {TOOLCHAIN} cargo {subcommand} --locked --package profiler-ebpf --bin probes
@@ -55,6 +62,7 @@ fn cargo<'a>(shell: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
     )
     // Building `core` from source is an unstable feature.
     .env("RUSTC_BOOTSTRAP", "1")
+    .env("AYA_BPF_TARGET_ARCH", architecture)
     .env("CARGO_ENCODED_RUSTFLAGS", flags))
 }
 

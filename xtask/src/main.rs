@@ -7,6 +7,7 @@ mod install;
 mod lint;
 mod python;
 mod test;
+mod vm;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -34,6 +35,14 @@ enum Task {
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the tests that need a virtual machine, on Debian's kernels; it needs root or sudo
+    Vm {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+        /// 6.1 or 6.12 [default: both]
+        #[arg(long)]
+        kernel: Option<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -43,6 +52,7 @@ fn main() -> Result<()> {
         Task::Ebpf { check: false } => ebpf::update(&shell),
         Task::Ebpf { check: true } => ebpf::check(&shell),
         Task::Bench(which) => bench::run(&shell, which),
+        Task::Vm { filter, kernel } => vm::run(&shell, kernel.as_deref(), filter.as_deref()),
         Task::Lint => lint::run(&shell),
         Task::Test { filter } => test::run(&shell, filter.as_deref()),
     }
@@ -74,7 +84,10 @@ fn root_command(shell: &Shell) -> Cmd<'_> {
 
 /// Installs a Debian or Ubuntu package.
 fn apt_install(shell: &Shell, package: &str) -> Result<()> {
-    for action in [vec!["update"], vec!["install", "--yes", package]] {
+    for action in [
+        vec!["update"],
+        vec!["install", "--yes", "--no-install-recommends", package],
+    ] {
         root_command(shell)
             .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
             .args(action)

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{apt_install, build, ebpf, install, is_on_path, python, root_command};
+use crate::{apt_install, build, ebpf, install, is_on_path, python, root_command, vm};
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     if filter.is_none() {
@@ -16,6 +16,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     .run()?;
     end_to_end(shell, filter)?;
     if filter.is_none() {
+        vm::run(shell, None, None)?;
         install::check(shell)?;
     }
     Ok(())

@@ -73,7 +73,7 @@ fn remedy(cause: Cause, evidence: &Evidence) -> Option<String> {
         .functions
         .first()
         .map(|top| short_location(&top.function, &top.file, top.line));
-    let code = function.as_deref().unwrap_or("that code");
+    let code = function.as_deref().unwrap_or("that thread");
     Some(match (cause, &evidence.facts) {
         (Cause::TrainerWait, Facts::Storage { operation, .. }) => {
             format!("Drop the {operation} in {code}, do it every N steps, or move it to a background thread")

@@ -9,7 +9,7 @@ use super::idle::Gap;
 use super::roles::{Role, Roles};
 use super::tally::Tally;
 use super::walk::{Piece, Walker};
-use crate::timeline::{MILLISECOND, Nanos, SECOND, Span, Timeline, seconds};
+use crate::timeline::{MILLISECOND, Nanos, SECOND, Span, ThreadId, Timeline, Window, seconds};
 
 const LONGEST_STALLS: usize = 5;
 /// A shorter gap is part of the job's grain, not an event.
@@ -91,6 +91,54 @@ impl Attribution {
             let lost = seconds(gap.span.len() - Span::total(&sound));
             attribution.add(timeline, roles, gap.span, blamed.collect(), lost);
         }
+        attribution
+    }
+
+    /// Without launches: NVML says how much of each window was idle, and the trainer's state says why.
+    ///
+    /// A running trainer may only be spinning until the GPU is done. So its waits and its known tasks
+    /// are charged first, and plain running takes what is left.
+    pub fn of_windows(
+        timeline: &Timeline,
+        roles: &Roles,
+        trainer: ThreadId,
+        windows: &[Window],
+    ) -> Self {
+        let mut attribution = Self::default();
+        let mut explainer = Explainer::new(timeline, roles);
+        for window in windows {
+            let mut left = (1.0 - window.busy) * window.span.len() as f64;
+            let blamed = explainer.explain(&Gap {
+                span: window.span,
+                thread: trainer,
+                within_burst: false,
+            });
+            let rank = |&((cause, _), _): &(Blame, Piece)| match cause {
+                Cause::TrainerCompute => 1,
+                Cause::Unknown => 2,
+                _ => 0,
+            };
+            let mut charged = Blamed::new();
+            for turn in 0..3 {
+                let pieces = || blamed.iter().filter(|each| rank(each) == turn);
+                let time: f64 = pieces().map(|(_, piece)| piece.idle_nanos()).sum();
+                let share = (left / time.max(1.0)).clamp(0.0, 1.0);
+                left -= share * time;
+                charged.extend(pieces().filter(|_| share > 0.0).map(|(blame, piece)| {
+                    (
+                        *blame,
+                        Piece {
+                            weight: piece.weight * share,
+                            ..piece.clone()
+                        },
+                    )
+                }));
+            }
+            attribution.add(timeline, roles, window.span, charged, 0.0);
+        }
+        // A window is no stall.
+        attribution.stalls.clear();
+        attribution.tally.stalls.clear();
         attribution
     }
 

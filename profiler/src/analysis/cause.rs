@@ -45,10 +45,27 @@ causes! {
     TrainerGc, "trainer.gc", "held up by garbage collection";
     TrainerCheckpoint, "trainer.checkpoint", "held up by checkpoints";
     TrainerWait, "trainer.wait", "held up by a wait in the trainer";
+    PeerWait, "peer.wait", "held up by another rank";
     Unknown, "unknown", "cause unknown";
 }
 
 impl Cause {
+    /// The part of the name before the dot.
+    pub fn family(self) -> &'static str {
+        self.name().split('.').next().unwrap_or_default()
+    }
+
+    /// The headline when only the family is sure.
+    pub fn family_headline(self) -> &'static str {
+        match self.family() {
+            "storage" => "starved by storage",
+            "pipeline" => "starved by the data pipeline",
+            "cpu" => "starved by the host's CPUs or memory",
+            "trainer" => "held up by the trainer",
+            _ => self.headline(),
+        }
+    }
+
     /// Whether it is work for each batch, which more workers could share.
     pub fn yields_to_workers(self) -> bool {
         matches!(self, Self::PipelinePreprocess | Self::PipelineWait)

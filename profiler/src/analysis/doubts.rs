@@ -36,7 +36,7 @@ pub fn about_recording(timeline: &Timeline, lost_events: u64) -> Vec<String> {
     warnings
 }
 
-pub fn about_idle_time(idle: &Idle) -> Vec<String> {
+pub fn about_idle_time(timeline: &Timeline, idle: &Idle) -> Vec<String> {
     let mut doubts = Vec::new();
     let span = |nanos| duration(seconds(nanos));
     let sizeable = idle.window.len() / 10;
@@ -47,13 +47,14 @@ pub fn about_idle_time(idle: &Idle) -> Vec<String> {
         Method::ProbesAlone => doubts.push(
             "NVML gave no utilisation, so idle time comes from the job's CUDA calls alone and may miss short gaps between kernels. Run `whyidle doctor`".to_owned(),
         ),
-        Method::NvmlAlone => doubts.push(
-            "NVML shows work but the CUDA probes were silent, so the idle time has no cause. The driver may be reached through functions that whyidle does not probe".to_owned(),
+        Method::NvmlAlone if !timeline.start.sampled => doubts.push(
+            "the CUDA probes were silent, so causes are inferred from the threads' states and only their family is sure. Either the job launched nothing, or it reaches the driver through functions that whyidle does not probe".to_owned(),
         ),
-        Method::QueueFittedToNvml if idle.without_nvml > sizeable.max(SECOND) => {
+        Method::QueueFittedToNvml | Method::NvmlAlone if idle.without_nvml > sizeable.max(SECOND) => {
             doubts.push(format!("NVML gave no reading for {} of the run", span(idle.without_nvml)));
         }
-        Method::QueueFittedToNvml => {}
+        Method::QueueFittedToNvml | Method::NvmlAlone => {}
+Method::TrainersCpu => return doubts,
     }
     if idle.foreign_work > sizeable {
         doubts.push(format!(

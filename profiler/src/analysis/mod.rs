@@ -6,23 +6,28 @@ mod attribution;
 mod blame;
 mod cause;
 mod code;
+mod cpu_device;
 mod doubts;
 mod evidence;
 mod forecast;
 mod gpu;
 mod idle;
 mod latency;
+mod measure;
 mod phases;
 mod placement;
+mod ranks;
 pub mod report;
 mod roles;
 mod stack_kind;
 mod stalls;
 mod steps;
 mod storage;
+mod suspects;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod trainers;
 mod walk;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -31,47 +36,111 @@ pub use cause::Cause;
 
 use crate::recording::{Batch, Call, Recording};
 use crate::timeline::{Nanos, Span, Timeline, seconds};
-use report::{Capture, Job, ProbeHits, Report, SCHEMA};
+use gpu::Account;
+use report::{Capture, GpuReport, Job, Mode, ProbeHits, Report, SCHEMA};
 use roles::Roles;
 
 pub fn analyse(recording: &Recording) -> Report {
-    let timeline = Timeline::new(recording);
+    let timeline = &Timeline::new(recording);
     let records = timeline.records;
     let lost_events = records
         .losses
         .iter()
         .fold(0, |sum: u64, loss| sum.saturating_add(loss.events));
     let mut warnings = records.warnings.clone();
-    warnings.extend(doubts::about_recording(&timeline, lost_events));
+    warnings.extend(doubts::about_recording(timeline, lost_events));
 
-    let roles = Roles::new(&timeline);
-    let placements = placement::place(&timeline, &mut warnings);
-    let gpus = placements
+    let placements = placement::place(timeline, &mut warnings);
+    let roles = &Roles::new(timeline, &placements);
+    let account = |placement| {
+        Some(Account {
+            timeline,
+            roles,
+            placement,
+            measured: measure::measure(timeline, roles, placement)?,
+        })
+    };
+    let accounts: Vec<_> = placements.iter().filter_map(account).collect();
+    let mut gpus: Vec<_> = accounts
         .iter()
-        .filter_map(|placement| gpu::account(&timeline, &roles, placement, &mut warnings));
-    let gpus = gpus.collect();
-    let mut said = HashSet::new();
-    warnings.retain(|warning| said.insert(warning.clone()));
+        .zip(0..)
+        .map(|(account, number)| account.report(number))
+        .collect();
+    ranks::find_spinning_within_node(&accounts, &mut gpus);
+    for (account, gpu) in accounts.iter().zip(&gpus) {
+        let doubts = doubts::about_idle_time(timeline, &account.measured.idle).into_iter();
+        warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", gpu.label())));
+    }
 
-    let start = records.starts.first().cloned().unwrap_or_default();
-    let end = records.ends.first();
+    let (start, end) = (timeline.start.clone(), records.ends.first());
     let ended = end.map_or(timeline.extent.end, |end| end.time as Nanos);
+    let job = Job {
+        command: start.command,
+        host: start.host,
+        attached: start.attached,
+        duration_s: seconds(Span::new(timeline.extent.start, ended).len()),
+        exit_status: end.filter(|_| !start.attached).map(|end| end.exit_status),
+    };
+    let capture = Capture {
+        mode: if start.sampled {
+            Mode::Procfs
+        } else {
+            Mode::Ebpf
+        },
+        device: if start.on_cpu { "cpu" } else { "gpu" },
+        lost_events,
+        truncated: end.is_none() || timeline.skipped_bytes > 0,
+        warnings,
+        probes: probe_hits(records),
+        profiler_cpu_s: end.map(|end| seconds(end.own_cpu_ns as Nanos)),
+    };
+    assemble(job, capture, gpus)
+}
+
+/// One view of a job from the reports on its nodes or ranks.
+pub fn combine(first: Report, others: Vec<Report>) -> Report {
+    if others.is_empty() {
+        return first;
+    }
+    let name_host = |report: Report| {
+        let Report {
+            job,
+            mut capture,
+            gpus,
+            ..
+        } = report;
+        if gpus.is_empty() {
+            capture.warnings.push("no GPU work was seen".to_owned());
+        }
+        for warning in &mut capture.warnings {
+            *warning = format!("{}: {warning}", job.host);
+        }
+        (job, capture, gpus)
+    };
+    let (mut job, mut capture, mut gpus) = name_host(first);
+    for (other_job, other, other_gpus) in others.into_iter().map(name_host) {
+        job.duration_s = job.duration_s.max(other_job.duration_s);
+        job.exit_status = job.exit_status.max(other_job.exit_status);
+        capture.add(other);
+        gpus.extend(other_gpus);
+    }
+    gpus.sort_by(|a, b| (&a.host, a.index, a.mig_index).cmp(&(&b.host, b.index, b.mig_index)));
+    assemble(job, capture, gpus)
+}
+
+fn assemble(job: Job, mut capture: Capture, mut gpus: Vec<GpuReport>) -> Report {
+    let mut said = HashSet::new();
+    capture
+        .warnings
+        .retain(|warning| said.insert(warning.clone()));
+    ranks::find_spinning(&mut gpus);
+    let straggler = ranks::straggler(&gpus);
     Report {
         schema: SCHEMA,
-        job: Job {
-            command: start.command,
-            host: start.host,
-            duration_s: seconds(Span::new(timeline.extent.start, ended).len()),
-            exit_status: end.map(|end| end.exit_status),
-        },
-        capture: Capture {
-            mode: "ebpf",
-            lost_events,
-            truncated: end.is_none() || timeline.skipped_bytes > 0,
-            warnings,
-            probes: probe_hits(records),
-            profiler_cpu_s: end.map(|end| seconds(end.own_cpu_ns as Nanos)),
-        },
+        job,
+        capture,
+        nodes: ranks::nodes(&gpus, straggler.as_ref()),
+        straggler,
         gpus,
     }
 }

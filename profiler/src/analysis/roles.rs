@@ -1,8 +1,10 @@
 //! The part that each thread plays, judged by what it does. Names are only labels.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use crate::recording::Target;
+use super::placement::Placement;
+use super::stack_kind;
+use crate::recording::{Operation, Target};
 use crate::timeline::{
     Activity, Block, MILLISECOND, Nanos, Other, SECOND, Span, ThreadId, Threads, Timeline, Wake,
 };
@@ -26,17 +28,20 @@ pub enum Role {
 
 pub struct Roles {
     roles: HashMap<ThreadId, Role>,
+    /// The placements that each trainer process is in.
+    devices: HashMap<ThreadId, Vec<usize>>,
     /// For each worker process, the time between its starting up and its shutting down.
     in_service: HashMap<ThreadId, Span>,
 }
 
 impl Roles {
-    pub fn new(timeline: &Timeline) -> Self {
+    pub fn new(timeline: &Timeline, placements: &[Placement]) -> Self {
         let threads = &timeline.threads;
         let mut messages: HashMap<ThreadId, Nanos> = HashMap::new();
         for id in threads.ids() {
             for wake in &threads[id].wakes {
-                let is_message = matches!(wake.ended.target, Target::Pipe | Target::LocalSocket);
+                let is_message = matches!(wake.ended.target, Target::Pipe | Target::LocalSocket)
+                    || wake.ended.operation == Operation::Poll;
                 if is_message && threads[wake.thread].process != threads[id].process {
                     *messages.entry(id).or_default() += 1;
                     *messages.entry(wake.thread).or_default() += 1;
@@ -47,16 +52,41 @@ impl Roles {
         for (id, count) in messages {
             let count = count.max(errands(timeline, id));
             let is_helper = threads[id].process != id;
-            if is_helper && own_work(timeline, id) / count < COURIER_WORK_PER_MESSAGE {
+            if is_helper
+                && own_work(timeline, id, timeline.extent) / count < COURIER_WORK_PER_MESSAGE
+            {
                 roles.insert(id, Role::Courier);
             }
         }
+        let carriers = threads
+            .ids()
+            .filter(|&id| threads[id].process != id && is_seen_carrying(timeline, id));
+        roles.extend(carriers.map(|id| (id, Role::Courier)));
         for launch in &timeline.submissions.launches {
             roles.insert(launch.thread, Role::Trainer);
             roles.insert(threads[launch.thread].process, Role::Trainer);
         }
+        let unseen = placements
+            .iter()
+            .filter(|placement| placement.lanes.is_empty());
+        for &process in unseen.flat_map(|placement| &placement.processes) {
+            roles.insert(process, Role::Trainer);
+            for helper in threads
+                .ids()
+                .filter(|&id| threads[id].process == process && is_native_helper(timeline, id))
+            {
+                roles.entry(helper).or_insert(Role::Trainer);
+            }
+        }
+        let mut devices: HashMap<ThreadId, Vec<usize>> = HashMap::new();
+        for (device, placement) in placements.iter().enumerate() {
+            for &process in &placement.processes {
+                devices.entry(process).or_default().push(device);
+            }
+        }
         let mut roles = Self {
             roles,
+            devices,
             in_service: HashMap::new(),
         };
         roles.in_service = roles.find_service_times(timeline);
@@ -65,6 +95,13 @@ impl Roles {
 
     pub fn of(&self, thread: ThreadId) -> Role {
         self.roles.get(&thread).copied().unwrap_or(Role::Producer)
+    }
+
+    /// Whether `other` belongs to a process that trains beside the trainer's, on another device.
+    pub fn is_peer(&self, threads: &Threads, trainer: ThreadId, other: ThreadId) -> bool {
+        let [own, theirs] = [trainer, other].map(|id| self.devices.get(&threads[id].process));
+        own.zip(theirs)
+            .is_some_and(|(own, theirs)| own.iter().all(|device| !theirs.contains(device)))
     }
 
     /// A worker process starts its couriers when it has its first batch to send.
@@ -82,7 +119,10 @@ impl Roles {
                 continue;
             }
             let process = &threads[id];
-            let start = if process.born > first_launch {
+            // Without stacks, the first batch cannot be told from the start-up before it.
+            let is_told_apart =
+                process.born > first_launch || !timeline.samples.python(id).is_empty();
+            let start = if is_told_apart && !process.was_found {
                 threads[courier].born
             } else {
                 0
@@ -122,8 +162,21 @@ impl Roles {
             || is_abroad && self.of(threads[thread].process) == Role::Trainer
     }
 
+    /// Whether the thread is not that of another trainer, or of one of its workers.
+    pub fn serves(&self, threads: &Threads, id: ThreadId, trainers: &BTreeSet<ThreadId>) -> bool {
+        let mut lineage = threads.lineage(id);
+        lineage
+            .find(|process| self.devices.contains_key(process))
+            .is_none_or(|owner| trainers.contains(&owner))
+    }
+
     /// The producers that deal with the trainer's side again and again, leaving out their helpers.
-    pub fn workers(&self, timeline: &Timeline, window: Span) -> Vec<ThreadId> {
+    pub fn workers(
+        &self,
+        timeline: &Timeline,
+        trainers: &BTreeSet<ThreadId>,
+        window: Span,
+    ) -> Vec<ThreadId> {
         const FEWEST_DEALINGS: usize = 2;
         let threads = &timeline.threads;
         let is_worker = |&id: &ThreadId| {
@@ -139,18 +192,39 @@ impl Roles {
                 matches!(segment.activity, Activity::Blocked(block) if self.is_wait_for_work(&block))
             });
             hand_overs.count() + waits.count() >= FEWEST_DEALINGS
-                && own_work(timeline, id) * 50 > window.len()
+                && own_work(timeline, id, window) > window.len() / 50
         };
         threads
             .ids()
-            .filter(|&id| self.of(id) == Role::Producer)
+            .filter(|&id| self.of(id) == Role::Producer && self.serves(threads, id, trainers))
             .filter(is_worker)
             .collect()
     }
 }
 
+/// A message that finds its reader busy wakes nobody, so some couriers show only in their stacks.
+fn is_seen_carrying(timeline: &Timeline, id: ThreadId) -> bool {
+    let samples = timeline.samples.python(id);
+    let sample = samples.get(samples.len() / 2);
+    sample.is_some_and(|(_, sample)| {
+        stack_kind::is_carrying(&timeline.catalog.python_frames(sample.stack))
+    })
+}
+
+/// Without launches to go by: a thread with no Python stack is one of a maths or autograd pool, unless
+/// its name says that it loads data or talks to other ranks.
+fn is_native_helper(timeline: &Timeline, id: ThreadId) -> bool {
+    let thread = &timeline.threads[id];
+    let is_otherwise = ["tf_data", "[DALI]", "gloo", "NCCL"]
+        .iter()
+        .any(|part| thread.name.contains(part));
+    !is_otherwise
+        && timeline.samples.python(id).is_empty()
+        && !timeline.samples.python(thread.process).is_empty()
+}
+
 /// A shorter wait is a lock changing hands, not a thread with nothing to do.
-fn is_real_wait(block: &Block) -> bool {
+pub fn is_real_wait(block: &Block) -> bool {
     block.duration >= MILLISECOND && !block.is_for_gil()
 }
 
@@ -164,9 +238,9 @@ fn errands(timeline: &Timeline, id: ThreadId) -> Nanos {
 }
 
 /// Time spent on anything but waiting for another thread or for a CPU.
-fn own_work(timeline: &Timeline, id: ThreadId) -> Nanos {
+fn own_work(timeline: &Timeline, id: ThreadId, span: Span) -> Nanos {
     let own = timeline.threads[id]
-        .segments
+        .segments_in(span)
         .iter()
         .filter(|segment| match segment.activity {
             Activity::Running { .. } => true,

@@ -8,6 +8,7 @@ pub enum StackKind {
     Handoff,
     Restart,
     Checkpoint,
+    Collective,
 }
 
 /// A kind, the end of a file's path, and the functions in it that count (none for all).
@@ -48,6 +49,11 @@ const RULES: &[Rule] = &[
         "torch/utils/data/dataloader.py",
         &["__next__", "_get_data", "_try_get_data", "_try_put_index"],
     ),
+    (
+        StackKind::Collective,
+        "distributed/distributed_c10d.py",
+        &[],
+    ),
     (StackKind::Checkpoint, "torch/serialization.py", &["save"]),
     (
         StackKind::Checkpoint,
@@ -85,6 +91,44 @@ pub fn kind_of(frames: &[&PythonFrame]) -> Option<StackKind> {
             .map(|rule| rule.0)
             .or(saves.then_some(StackKind::Checkpoint))
     })
+}
+
+/// Whether a thread that waits for a lock is doing so on purpose, and not for the interpreter's.
+pub fn waits_on_purpose(frames: &[&PythonFrame]) -> bool {
+    frames
+        .first()
+        .is_some_and(|frame| frame.file.ends_with("/threading.py"))
+}
+
+/// Whether it is asking a `DataLoader` for a batch. A forked worker has the same frames further out.
+pub fn is_fetching(frames: &[&PythonFrame]) -> bool {
+    let is_worker = frames
+        .iter()
+        .any(|frame| frame.file.ends_with("_utils/worker.py"));
+    !is_worker
+        && frames.iter().any(|frame| {
+            frame.file.ends_with("data/dataloader.py") && frame.function.ends_with("__next__")
+        })
+}
+
+/// Whether the thread is a queue's feeder, the descriptor sharer or the pin thread.
+pub fn is_carrying(frames: &[&PythonFrame]) -> bool {
+    let loops = [
+        ("multiprocessing/queues.py", "_feed"),
+        ("multiprocessing/resource_sharer.py", "_serve"),
+        ("_utils/pin_memory.py", "_pin_memory_loop"),
+    ];
+    frames.iter().any(|frame| {
+        loops.iter().any(|(file, function)| {
+            frame.file.ends_with(file) && frame.function.ends_with(function)
+        })
+    })
+}
+
+pub fn is_importing(frames: &[&PythonFrame]) -> bool {
+    frames
+        .iter()
+        .any(|frame| frame.file.contains("importlib._bootstrap"))
 }
 
 /// The innermost frame of the user's own code, or failing that the innermost of all.

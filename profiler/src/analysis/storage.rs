@@ -78,7 +78,7 @@ pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
     if let Some(remote) = file.and_then(|file| remote_tier(file, catalog)) {
         return Some(remote);
     }
-    if catalog.blocked_under(block, &["fuse_"]) {
+    if catalog.blocked_under(block, &["fuse_", "request_wait_answer"]) {
         return Some(Cause::StorageFuse);
     }
     if catalog.blocked_under(block, &NETWORK_FUNCTIONS) {
@@ -90,7 +90,8 @@ pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
         has_disk || block.last_disk != 0
     } else {
         // A journal commit is no I/O wait, but the kernel ends it when the disk is done.
-        let ended_by_kernel = matches!(block.waker, Other::Kernel(_) | Other::Interrupt);
+        let ended_by_kernel =
+            matches!(block.waker, Other::Kernel(_) | Other::Interrupt) || block.is_unresolved;
         waits_for_io || block.state == State::Uninterruptible && has_disk && ended_by_kernel
     };
     is_disk.then_some(Cause::StorageDisk)

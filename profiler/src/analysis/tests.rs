@@ -114,14 +114,17 @@ fn what_was_lost_is_unknown_and_is_not_spread_over_the_rest() {
 }
 
 #[test]
-fn with_silent_probes_nvml_still_gives_the_idle_share() {
+fn with_silent_probes_nvml_and_the_threads_still_give_an_answer() {
     let mut records = starved(&[(0, 100); 40], 20, true, 5000).finish();
     records.cuda_calls.clear();
     let report = report_on(records);
     let gpu = &report.gpus[0];
     assert_eq!(
         (gpu.method, gpu.verdict),
-        (Method::NvmlAlone, Verdict::Starved(Cause::Unknown))
+        (
+            Method::NvmlAlone,
+            Verdict::Starved(Cause::PipelinePreprocess)
+        )
     );
     assert_near(gpu.idle_s.unwrap() / gpu.window_s, 0.8, 0.01);
     assert!(report.capture.warnings[0].contains("silent"));

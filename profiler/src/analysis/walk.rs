@@ -9,11 +9,13 @@ use std::rc::Rc;
 
 use super::code::Code;
 use super::idle::Gap;
-use super::roles::{Role, Roles};
-use super::storage;
+use super::roles::{Role, Roles, is_real_wait};
+use super::{storage, suspects};
+use crate::recording::Target;
 use crate::timeline::{Activity, Block, Nanos, Other, SECOND, Segment, Span, ThreadId, Timeline};
 
 const LONGEST_CHAIN: usize = 24;
+const SUSPECTS_LOOK_BACK: Nanos = SECOND / 5;
 const LONGEST_LOOK_BACK: Nanos = 60 * SECOND;
 
 /// The threads through which the GPU waited, from the last to the one that launched.
@@ -22,9 +24,15 @@ pub struct Chain {
     pub downstream: Option<Rc<Chain>>,
     /// A trainer thread wanted the interpreter lock, and this thread had it.
     pub holds_trainers_gil: bool,
+    /// The key of the network peer through which the chain left the job, if it did.
+    pub through_peer: Option<u64>,
 }
 
 impl Chain {
+    pub fn root(&self) -> ThreadId {
+        self.threads().last().unwrap_or(self.thread)
+    }
+
     pub fn threads(&self) -> impl Iterator<Item = ThreadId> {
         let links = std::iter::successors(Some(self), |link| link.downstream.as_deref());
         links.map(|link| link.thread)
@@ -84,6 +92,7 @@ impl<'a> Walker<'a> {
             thread: gap.thread,
             downstream: None,
             holds_trainers_gil: false,
+            through_peer: None,
         });
         self.spread(&chain, gap.span, 1.0);
         std::mem::take(&mut self.pieces)
@@ -94,7 +103,7 @@ impl<'a> Walker<'a> {
         self.walk(chain, span, weight, &mut demands);
         for (producer, demand) in demands {
             let batch = Span::new(
-                self.batch_start(producer, demand.span.start),
+                self.batch_start(&demand.chain, demand.span.start),
                 demand.span.end,
             );
             self.explained_until.insert(producer, batch.end);
@@ -105,19 +114,27 @@ impl<'a> Walker<'a> {
     fn walk(&mut self, chain: &Rc<Chain>, span: Span, weight: f64, demands: &mut Demands) {
         let thread = &self.timeline.threads[chain.thread];
         let mut reached = span.start;
-        if let Some(parent) = thread.parent.filter(|_| reached < thread.born) {
+        if let Some(parent) = thread
+            .parent
+            .filter(|_| reached < thread.born && !thread.was_found)
+        {
             let unborn = Span::new(reached, thread.born).clip(span);
-            self.follow(chain, parent, false, unborn, weight, demands);
+            self.follow(chain, parent, None, unborn, weight, demands);
             reached = unborn.end;
         }
         for segment in thread.segments_in(Span::new(reached, span.end)) {
             let part = segment.span.clip(Span::new(reached, span.end));
             self.add(chain, None, Span::new(reached, part.start), weight);
             match self.awaited(segment) {
-                Some((waker, block)) => {
-                    self.follow(chain, waker, block.is_for_gil(), part, weight, demands);
+                Some((waker, block))
+                    if !self
+                        .roles
+                        .is_peer(&self.timeline.threads, chain.root(), waker) =>
+                {
+                    self.follow(chain, waker, Some(block), part, weight, demands);
                 }
-                None => self.add(chain, Some(*segment), part, weight),
+                None if self.blame_suspects(chain, segment, part, weight) => {}
+                _ => self.add(chain, Some(*segment), part, weight),
             }
             reached = part.end;
         }
@@ -128,7 +145,7 @@ impl<'a> Walker<'a> {
         &mut self,
         from: &Rc<Chain>,
         to: ThreadId,
-        for_gil: bool,
+        wait: Option<Block>,
         span: Span,
         weight: f64,
         demands: &mut Demands,
@@ -142,7 +159,12 @@ impl<'a> Walker<'a> {
         let chain = Rc::new(Chain {
             thread: to,
             downstream: Some(from.clone()),
-            holds_trainers_gil: for_gil && wanted_by_trainer && role != Role::Trainer,
+            holds_trainers_gil: wait.is_some_and(|wait| wait.is_for_gil())
+                && wanted_by_trainer
+                && role != Role::Trainer,
+            through_peer: from.through_peer.or(wait
+                .filter(|wait| wait.target == Target::NetworkSocket)
+                .map(|wait| wait.key)),
         });
         let comes_round_again = from.threads().any(|thread| thread == to);
         if role != Role::Producer || chain.holds_trainers_gil || comes_round_again {
@@ -159,6 +181,62 @@ impl<'a> Walker<'a> {
         if span.len() > demand.largest {
             (demand.largest, demand.chain) = (span.len(), chain);
         }
+    }
+
+    /// Gives false unless the segment is a trainer's wait with no known end, and somebody was at work.
+    fn blame_suspects(
+        &mut self,
+        chain: &Rc<Chain>,
+        segment: &Segment,
+        part: Span,
+        weight: f64,
+    ) -> bool {
+        let Activity::Blocked(block) = segment.activity else {
+            return false;
+        };
+        if !block.is_unresolved
+            || !block.awaits_a_thread()
+            || segment.in_driver.is_some()
+            || self.roles.of(chain.thread) != Role::Trainer
+        {
+            return false;
+        }
+        // As for any producer, the mix comes from the whole batch and not from its tail.
+        let explained = self
+            .explained_until
+            .insert(chain.thread, part.end)
+            .unwrap_or(0);
+        let batch = Span::new(
+            explained.clamp(part.start - SUSPECTS_LOOK_BACK, part.start),
+            part.end,
+        );
+        let suspects = suspects::find(
+            self.timeline,
+            self.roles,
+            chain.thread,
+            (part, block),
+            batch,
+        );
+        let total: f64 = suspects
+            .work
+            .iter()
+            .map(|(_, segment)| segment.span.len() as f64)
+            .sum();
+        for &(thread, segment) in &suspects.work {
+            let link = Chain {
+                thread,
+                downstream: Some(chain.clone()),
+                holds_trainers_gil: suspects.hold_the_gil,
+                through_peer: None,
+            };
+            self.add(
+                &Rc::new(link),
+                Some(segment),
+                segment.span,
+                weight * part.len() as f64 / total,
+            );
+        }
+        total > 0.0
     }
 
     fn add(&mut self, chain: &Rc<Chain>, segment: Option<Segment>, span: Span, weight: f64) {
@@ -181,14 +259,20 @@ impl<'a> Walker<'a> {
         let Other::Thread(waker) = block.waker else {
             return None;
         };
-        let ends_here =
-            segment.in_driver.is_some() || storage::tier(&block, &self.timeline.catalog).is_some();
+        // A guest is followed only from when the job was seen to wait for it.
+        let waker_thread = &self.timeline.threads[waker];
+        let ends_here = waker_thread.was_found
+            && waker_thread.born > segment.span.start
+            && waker_thread.is_guest
+            || segment.in_driver.is_some()
+            || storage::tier(&block, &self.timeline.catalog).is_some();
         (!ends_here).then_some((waker, block))
     }
 
     /// When the producer began the work that was first missed at `missed`: when it last handed a
     /// batch over, last waited for work, or was last charged.
-    fn batch_start(&self, producer: ThreadId, missed: Nanos) -> Nanos {
+    fn batch_start(&self, chain: &Chain, missed: Nanos) -> Nanos {
+        let producer = chain.thread;
         let thread = &self.timeline.threads[producer];
         let explained = self.explained_until.get(&producer).copied().unwrap_or(0);
         let earliest = explained.max(thread.born).max(missed - LONGEST_LOOK_BACK);
@@ -198,10 +282,17 @@ impl<'a> Walker<'a> {
         let handed_over = recent.find(|wake| self.roles.is_hand_over(wake));
         let earliest = handed_over.map_or(earliest, |wake| wake.time);
 
-        let mut recent = thread.segments_in(Span::new(earliest, missed)).iter().rev();
+        let mut recent = thread
+            .segments_in(Span::new(earliest, missed + 1))
+            .iter()
+            .rev();
         let waited_for_work = recent.find(|segment| {
             let awaited = self.awaited(segment);
-            awaited.is_some_and(|(_, block)| self.roles.is_wait_for_work(&block))
+            // A producer's helper gets its work from that producer.
+            let is_client = |waker| chain.threads().any(|id| id == waker);
+            awaited.is_some_and(|(waker, block)| {
+                self.roles.is_wait_for_work(&block) || is_client(waker) && is_real_wait(&block)
+            })
         });
         waited_for_work
             .map_or(earliest, |wait| wait.span.end)

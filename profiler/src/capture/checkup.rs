@@ -6,8 +6,9 @@ use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::link::{self, Prompt};
+use super::link::{self, Prompt, Reach};
 use super::nvml::Sampler;
+use super::source::without_probes;
 use crate::recording::GpuReadings;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,14 +46,18 @@ pub fn check_machine() -> Result<Vec<Check>> {
 
 async fn check_probes() -> Vec<Check> {
     const SUBJECT: &str = "eBPF probes";
-    match link::open(Prompt::OnTerminal).await {
+    match link::open(Prompt::OnTerminal, Reach::Children).await {
         Ok((_, first)) => {
             let loaded = Check::new(SUBJECT, Outcome::Fine, "loaded and attached");
             let limits = first.warnings.into_iter();
             let limits = limits.map(|warning| Check::new(SUBJECT, Outcome::Limited, warning));
             std::iter::once(loaded).chain(limits).collect()
         }
-        Err(error) => vec![Check::new(SUBJECT, Outcome::Blocked, format!("{error:#}"))],
+        Err(error) => vec![Check::new(
+            SUBJECT,
+            Outcome::Limited,
+            without_probes(&error),
+        )],
     }
 }
 
@@ -63,7 +68,9 @@ async fn check_gpus() -> Vec<Check> {
     if let Err(error) = sampler.wait_for_start().await {
         return vec![Check::new(SUBJECT, Outcome::Blocked, format!("{error:#}"))];
     }
-    let Ok(Some(batch)) = timeout(Duration::from_secs(2), incoming.recv()).await else {
+    // The performance monitor has nothing to say until its second reading.
+    let second = async { incoming.recv().await.and(incoming.recv().await) };
+    let Ok(Some(batch)) = timeout(Duration::from_secs(2), second).await else {
         let detail = "does not answer, so idle time would come from the CUDA probes alone. Check \
                       that `nvidia-smi` works";
         return vec![Check::new(SUBJECT, Outcome::Limited, detail)];
@@ -72,11 +79,14 @@ async fn check_gpus() -> Vec<Check> {
 }
 
 fn check_gpu(gpu: &GpuReadings) -> Check {
-    let subject = format!("GPU {}", gpu.index);
+    let instance = gpu
+        .mig_index
+        .map_or(String::new(), |instance| format!(".{instance}"));
+    let subject = format!("GPU {}{instance}", gpu.index);
     let identity = format!("{}, {}", gpu.name, gpu.uuid);
-    if gpu.polls.is_empty() && gpu.samples.is_empty() {
+    if gpu.polls.is_empty() && gpu.samples.is_empty() && gpu.activity.is_empty() {
         let detail = format!(
-            "{identity}: NVML gives no utilisation, as under MIG, so idle time would come from \
+            "{identity}: NVML gives no utilisation, as under MIG before Hopper, so idle time would come from \
              the CUDA probes alone"
         );
         return Check::new(&subject, Outcome::Limited, detail);

@@ -14,7 +14,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::unistd::{Gid, Uid, User, geteuid, initgroups, setgroups, setresgid, setresuid};
 use procfs::process::Process;
 
-use super::link::{self, Prompt};
+use super::link::{self, Prompt, Reach};
 
 /// Passes the collector's socket across the exec.
 pub const LINK_VARIABLE: &str = "WHYIDLE_COLLECTOR_FD";
@@ -22,13 +22,13 @@ pub const LINK_VARIABLE: &str = "WHYIDLE_COLLECTOR_FD";
 type Environment = BTreeMap<OsString, OsString>;
 
 /// Does nothing unless sudo was used on whyidle itself; then it returns only on failure.
-pub fn return_to_invoker() -> Result<()> {
+pub fn return_to_invoker(reach: Reach) -> Result<()> {
     let Some((uid, gid)) = invoker() else {
         return Ok(());
     };
     let user = User::from_uid(uid).ok().flatten();
     let environment = environment_before_sudo(user.as_ref());
-    let link = link::start_collector(Prompt::Never)?;
+    let link = link::start_collector(Prompt::Never, reach)?;
     fcntl(&link, FcntlArg::F_SETFD(FdFlag::empty()))?;
     drop_privileges(uid, gid, user.as_ref())
         .with_context(|| format!("cannot become user {uid} again"))?;

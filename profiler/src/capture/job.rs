@@ -1,6 +1,6 @@
-//! Starts the job as a shell would, and reads its exit status as a shell would.
+//! Records a job from its start. It is started, and its exit status read, as a shell would.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
@@ -8,7 +8,11 @@ use std::process::ExitStatus;
 
 use tokio::process::{Child, Command};
 
-use super::{invoker, text_of};
+use super::link::Reach;
+use super::selection::Wish;
+use super::session::{Plan, Recorded, Session};
+use super::signals::Relay;
+use super::{Destination, invoker, text_of};
 use crate::recording::mask_secrets;
 
 pub struct Job {
@@ -24,8 +28,40 @@ pub enum NotStarted {
     NotExecutable(String, std::io::Error),
 }
 
+/// An error means that the job was not started.
+pub fn run(job: &Job, plan: &Plan, destination: &mut Destination) -> anyhow::Result<Recorded> {
+    super::block_on(async {
+        let mut session = Session::open(plan, Reach::Children, job.command_line()).await?;
+        let relay = Relay::start()?;
+        let mut child = job.start()?;
+        relay.direct_to(child.id());
+        session.follow(Wish {
+            pids: Vec::from_iter(child.id()),
+            ..Wish::default()
+        });
+        session.write_to(destination.claim());
+        let exit_status = shell_status(child.wait().await?);
+        relay.direct_to(None);
+        Ok(session.close(exit_status).await)
+    })
+}
+
 impl Job {
-    pub(super) fn start(&self) -> Result<Child, NotStarted> {
+    /// The command of a running process.
+    pub(super) fn of_process(pid: u32) -> Option<Self> {
+        let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let mut words = line
+            .strip_suffix(&[0])
+            .unwrap_or(&line)
+            .split(|&byte| byte == 0)
+            .map(|word| OsStr::from_bytes(word).to_owned());
+        Some(Self {
+            program: words.next()?,
+            arguments: words.collect(),
+        })
+    }
+
+    fn start(&self) -> Result<Child, NotStarted> {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments);
         // SAFETY: the closure does nothing. Having one makes the standard library call `execvp`,
@@ -59,7 +95,7 @@ impl Job {
     }
 }
 
-pub fn shell_status(status: ExitStatus) -> u8 {
+fn shell_status(status: ExitStatus) -> u8 {
     let by_signal = || 128 + status.signal().unwrap_or(0);
     status.code().unwrap_or_else(by_signal) as u8
 }

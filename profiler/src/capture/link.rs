@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use nix::unistd::geteuid;
-use prost::Message as _;
+use nix::unistd::{Group, geteuid, getgroups};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::OwnedReadHalf;
+use tokio::sync::mpsc;
 
 use super::collector::ONE_BY_ONE_VARIABLE;
 use super::invoker;
@@ -28,6 +29,13 @@ pub struct Message {
     pub cpu_ns: u64,
 }
 
+/// Whom a collector will follow. Each has a command of its own, so that sudo can tell them apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Children,
+    Anybody,
+}
+
 /// The probes cannot be loaded here. The text gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -40,27 +48,49 @@ pub enum Prompt {
     Never,
 }
 
-pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &Message) -> io::Result<()> {
+pub async fn send(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &impl prost::Message,
+) -> io::Result<()> {
     let encoded = message.encode_to_vec();
     stream.write_u32_le(encoded.len() as u32).await?;
     stream.write_all(&encoded).await
 }
 
-pub async fn receive(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Message> {
-    let mut encoded = vec![0; stream.read_u32_le().await? as usize];
-    stream.read_exact(&mut encoded).await?;
-    Ok(Message::decode(&encoded[..])?)
+async fn receive<M: prost::Message + Default>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<M> {
+    let length = stream.read_u32_le().await?;
+    let mut encoded = Vec::new();
+    // It grows with what arrives, whatever the length claims.
+    if stream.take(length.into()).read_to_end(&mut encoded).await? < length as usize {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(M::decode(&encoded[..])?)
+}
+
+/// The channel closes when the other end does.
+pub fn incoming<M: prost::Message + Default + 'static>(
+    mut stream: OwnedReadHalf,
+) -> mpsc::Receiver<M> {
+    let (messages, incoming) = mpsc::channel(4);
+    tokio::spawn(async move {
+        while let Ok(message) = receive(&mut stream).await {
+            let _ = messages.send(message).await;
+        }
+    });
+    incoming
 }
 
 /// Gives the link once the probes are in place, with the collector's first records.
-pub async fn open(prompt: Prompt) -> Result<(tokio::net::UnixStream, Batch)> {
+pub async fn open(prompt: Prompt, reach: Reach) -> Result<(tokio::net::UnixStream, Batch)> {
     let stream = match invoker::inherited_link() {
         Some(stream) => stream,
-        None => start_collector(prompt)?,
+        None => start_collector(prompt, reach)?,
     };
     stream.set_nonblocking(true)?;
     let mut stream = tokio::net::UnixStream::from_std(stream)?;
-    let first = receive(&mut stream).await;
+    let first = receive::<Message>(&mut stream).await;
     let first = first.context("the collector ended before it had loaded the probes")?;
     match first.failure {
         Some(failure) => Err(NoCollector(failure).into()),
@@ -68,18 +98,22 @@ pub async fn open(prompt: Prompt) -> Result<(tokio::net::UnixStream, Batch)> {
     }
 }
 
-pub fn start_collector(prompt: Prompt) -> Result<UnixStream> {
+pub fn start_collector(prompt: Prompt, reach: Reach) -> Result<UnixStream> {
     // A named socket, because sudo closes inherited descriptors and may log standard streams.
     let name = format!("whyidle-{}-{}", std::process::id(), super::now());
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     listener.set_nonblocking(true)?;
+    let arguments = match reach {
+        Reach::Children => ["collector", &name],
+        Reach::Anybody => ["attaching-collector", &name],
+    };
     let mut starter = if geteuid().is_root() {
         let mut command = Command::new("/proc/self/exe");
         let passed_on = std::env::vars_os().filter(|(name, _)| name == ONE_BY_ONE_VARIABLE);
         command.arg0("whyidle").env_clear().envs(passed_on);
-        spawn(&mut command, &name).context("cannot start the collector")?
+        spawn(&mut command, arguments).context("cannot start the collector")?
     } else {
-        spawn_with_sudo(prompt, &name)?
+        spawn_with_sudo(prompt, arguments)?
     };
     loop {
         let ended = starter.try_wait()?.is_some();
@@ -95,9 +129,9 @@ pub fn start_collector(prompt: Prompt) -> Result<UnixStream> {
     }
 }
 
-fn spawn(command: &mut Command, socket_name: &str) -> io::Result<Child> {
+fn spawn(command: &mut Command, arguments: [&str; 2]) -> io::Result<Child> {
     command
-        .args(["collector", socket_name])
+        .args(arguments)
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
@@ -105,9 +139,9 @@ fn spawn(command: &mut Command, socket_name: &str) -> io::Result<Child> {
         .spawn()
 }
 
-fn spawn_with_sudo(prompt: Prompt, socket_name: &str) -> Result<Child> {
+fn spawn_with_sudo(prompt: Prompt, arguments: [&str; 2]) -> Result<Child> {
     let mut sudo = Command::new("sudo");
-    if prompt == Prompt::OnTerminal && io::stderr().is_terminal() {
+    if prompt == Prompt::OnTerminal && io::stderr().is_terminal() && is_administrator() {
         sudo.arg(
             "--prompt=whyidle loads its probes as root; the job runs as you. Password for %p: ",
         );
@@ -115,8 +149,19 @@ fn spawn_with_sudo(prompt: Prompt, socket_name: &str) -> Result<Child> {
         sudo.arg("--non-interactive");
     }
     sudo.arg("--").arg(std::env::current_exe()?);
-    let started = spawn(&mut sudo, socket_name);
+    let started = spawn(&mut sudo, arguments);
     Ok(started.map_err(|error| no_permission(&format!("sudo: {error}")))?)
+}
+
+/// On a cluster most people have no password that sudo would take, and should not be asked for one.
+fn is_administrator() -> bool {
+    let groups = getgroups()
+        .into_iter()
+        .flatten()
+        .filter_map(|id| Group::from_gid(id).ok()?);
+    groups
+        .map(|group| group.name)
+        .any(|name| ["sudo", "wheel", "admin"].contains(&&*name))
 }
 
 fn refusal(starter: Child) -> NoCollector {

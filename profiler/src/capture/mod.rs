@@ -1,5 +1,6 @@
 //! Observes a job. Only this layer knows about eBPF, NVML and privileges.
 
+mod attach;
 mod checkup;
 pub mod collector;
 mod destination;
@@ -8,19 +9,27 @@ mod invoker;
 mod job;
 mod link;
 mod nvml;
+mod places;
+mod sampling;
+mod selection;
 mod session;
 pub mod signals;
+mod source;
+mod syscalls;
 
+pub use attach::{Progress, Quarry, attach};
 pub use checkup::{Check, Outcome, check_machine};
 pub use destination::Destination;
+pub use inspect::rank_in;
 pub use invoker::return_to_invoker;
-pub use job::{Job, NotStarted};
-pub use link::{NoCollector, Prompt};
-pub use session::{Plan, record};
+pub use job::{Job, NotStarted, run};
+pub use link::{NoCollector, Prompt, Reach};
+pub use session::{Device, Plan, Recorded, host_name};
+pub use source::Mode;
 
 use std::time::Duration;
 
-use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 
@@ -38,6 +47,12 @@ fn own_cpu_ns() -> u64 {
     getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| {
         (usage.user_time() + usage.system_time()).num_nanoseconds() as u64
     })
+}
+
+fn allow_many_files() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
 }
 
 /// Keeps bytes that are not UTF-8 visible, as `\xff`.
@@ -62,4 +77,12 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
         .thread_name("whyidle")
         .enable_all()
         .build()
+}
+
+/// Does not wait for work that is stuck once the future is done.
+fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(future);
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,33 +1,46 @@
-//! Runs one job from start to end, writing down what the collector and NVML report.
+//! One recording from start to end: writes down what the source, the inspectors and NVML report.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::OwnedReadHalf;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::inspect::Inspectors;
-use super::link::{self, Prompt};
+use super::link::{Message, Prompt, Reach};
 use super::nvml::Sampler;
-use super::signals::Relay;
-use super::{Destination, Job, job, now, own_cpu_ns};
-use crate::recording::{Batch, Coverage, End, Start, Writer};
+use super::selection::Wish;
+use super::source::{Mode, Source};
+use super::{now, own_cpu_ns};
+use crate::recording::{Batch, Change, Coverage, End, Start, Writer};
 
 const CHUNK_INTERVAL: Duration = Duration::from_secs(1);
 /// NVML reports a window only after it has ended.
 const LAST_NVML_WINDOW: Duration = Duration::from_millis(250);
 const COLLECTOR_PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Device {
+    /// NVIDIA GPUs
+    #[value(alias = "cuda")]
+    Gpu,
+    /// The trainer's own computing stands for the device
+    Cpu,
+}
+
 pub struct Plan {
-    pub job: Job,
+    pub mode: Mode,
+    pub device: Device,
     pub prompt: Prompt,
     /// Where the dynamic loader would not find the wanted NVML by itself.
     pub nvml_library: Option<PathBuf>,
+    /// Told, before the recording begins, if it has fallen back to sampling.
+    pub on_fallback: fn(&str),
 }
 
 pub struct Recorded {
@@ -36,88 +49,164 @@ pub struct Recorded {
     pub write_error: Option<io::Error>,
 }
 
-/// An error means that the job was not started.
-pub fn record(plan: &Plan, destination: &mut Destination) -> Result<Recorded> {
-    let runtime = super::runtime()?;
-    let recorded = runtime.block_on(supervise(plan, destination));
-    runtime.shutdown_background();
-    recorded
+pub(super) struct Session {
+    sampler: Option<Sampler>,
+    wishes: mpsc::UnboundedSender<Wish>,
+    batches: mpsc::Sender<Batch>,
+    forwarder: JoinHandle<Option<u64>>,
+    /// The processes that are being followed, leaving out guests.
+    pub living: watch::Receiver<BTreeSet<u32>>,
+    /// What waits for a file to go to.
+    unwritten: Option<(Batch, mpsc::Receiver<Batch>)>,
+    writer: Option<JoinHandle<io::Result<()>>>,
 }
 
-async fn supervise(plan: &Plan, destination: &mut Destination) -> Result<Recorded> {
-    let (batches, incoming) = mpsc::channel(64);
-    let mut sampler = Sampler::start(plan.nvml_library.clone(), batches.clone());
-    // Before sudo asks for a password that a missing driver would make pointless.
-    sampler.started_within(Duration::from_millis(20)).await?;
-    let (stream, mut first) = link::open(plan.prompt).await?;
-    sampler.wait_for_start().await?;
-    let relay = Relay::start()?;
-
-    first.starts.push(describe_start(&plan.job));
-    let mut child = plan.job.start()?;
-    relay.direct_to(child.id());
-
-    let (from_collector, mut to_collector) = stream.into_split();
-    let collector = tokio::spawn(forward(from_collector, batches.clone()));
-    let file = destination.claim();
-    let writer = tokio::task::spawn_blocking(move || write_chunks(file?, first, incoming));
-
-    let exit_status = job::shell_status(child.wait().await?);
-    let time = now();
-    relay.direct_to(None);
-    let _ = to_collector.shutdown().await;
-    sleep(LAST_NVML_WINDOW).await;
-    sampler.stop().await;
-    let collector_cpu_ns = timeout(COLLECTOR_PATIENCE, collector).await;
-
-    let mut last = Batch::default();
-    let collector_cpu_ns = collector_cpu_ns.ok().and_then(Result::ok).flatten();
-    if collector_cpu_ns.is_none() {
-        let warning = "the collector stopped before the job did, so later events are missing";
-        last.warnings.push(warning.to_owned());
+impl Session {
+    pub async fn open(plan: &Plan, reach: Reach, command: Vec<String>) -> Result<Self> {
+        let (batches, incoming) = mpsc::channel(64);
+        let mut sampler = (plan.device == Device::Gpu)
+            .then(|| Sampler::start(plan.nvml_library.clone(), batches.clone()));
+        if let Some(sampler) = &mut sampler {
+            // Before sudo asks for a password that a missing driver would make pointless.
+            sampler.started_within(Duration::from_millis(20)).await?;
+        }
+        let Source {
+            wishes,
+            messages,
+            mut first,
+            is_sampled,
+        } = Source::open(plan.mode, plan.prompt, reach).await?;
+        if let Some(sampler) = &mut sampler {
+            sampler.wait_for_start().await?;
+        }
+        if is_sampled && plan.mode == Mode::Auto {
+            first
+                .warnings
+                .iter()
+                .for_each(|why| (plan.on_fallback)(why));
+        }
+        first.starts.push(Start {
+            time: now(),
+            unix_seconds: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_secs(),
+            command,
+            host: host_name(),
+            kernel: kernel_says("osrelease"),
+            whyidle_version: env!("CARGO_PKG_VERSION").to_owned(),
+            sampled: is_sampled,
+            attached: reach == Reach::Anybody,
+            on_cpu: plan.device == Device::Cpu,
+        });
+        let (count, living) = watch::channel(BTreeSet::new());
+        let inspectors =
+            (is_sampled || reach == Reach::Children).then(|| Inspectors::start(&batches));
+        if let Some(inspectors) = inspectors.as_ref().filter(|_| plan.device == Device::Cpu) {
+            inspectors.name_symbols_from_now();
+        }
+        Ok(Self {
+            sampler,
+            wishes,
+            forwarder: tokio::spawn(forward(messages, batches.clone(), count, inspectors)),
+            batches,
+            living,
+            unwritten: Some((first, incoming)),
+            writer: None,
+        })
     }
-    last.ends.push(End {
-        time,
-        exit_status: exit_status.into(),
-        own_cpu_ns: own_cpu_ns() + collector_cpu_ns.unwrap_or(0),
-    });
-    let _ = batches.send(last).await;
-    Ok(Recorded {
-        exit_status,
-        write_error: writer.await.unwrap_or_else(|error| Err(error.into())).err(),
-    })
-}
 
-fn describe_start(job: &Job) -> Start {
-    let kernel_says = |name| {
-        let text = std::fs::read_to_string(format!("/proc/sys/kernel/{name}"));
-        text.unwrap_or_default().trim().to_owned()
-    };
-    Start {
-        time: now(),
-        unix_seconds: SystemTime::UNIX_EPOCH
-            .elapsed()
+    pub fn follow(&self, wish: Wish) {
+        let _ = self.wishes.send(wish);
+    }
+
+    /// The processes that NVML lists.
+    pub fn gpu_users(&self) -> Vec<u32> {
+        self.sampler
+            .as_ref()
+            .map(Sampler::listed)
             .unwrap_or_default()
-            .as_secs(),
-        command: job.command_line(),
-        host: kernel_says("hostname"),
-        kernel: kernel_says("osrelease"),
-        whyidle_version: env!("CARGO_PKG_VERSION").to_owned(),
     }
+
+    pub fn write_to(&mut self, file: io::Result<File>) {
+        let start = |(first, incoming)| {
+            tokio::task::spawn_blocking(move || write_chunks(file?, first, incoming))
+        };
+        self.writer = self.unwritten.take().map(start);
+    }
+
+    pub async fn close(self, exit_status: u8) -> Recorded {
+        let time = now();
+        drop((self.wishes, self.unwritten));
+        if let Some(sampler) = self.sampler {
+            sleep(LAST_NVML_WINDOW).await;
+            sampler.stop().await;
+        }
+        let collector_cpu_ns = timeout(COLLECTOR_PATIENCE, self.forwarder).await;
+        let collector_cpu_ns = collector_cpu_ns.ok().and_then(Result::ok).flatten();
+        let mut last = Batch::default();
+        if collector_cpu_ns.is_none() {
+            let warning = "the collector stopped before the job did, so later events are missing";
+            last.warnings.push(warning.to_owned());
+        }
+        last.ends.push(End {
+            time,
+            exit_status: exit_status.into(),
+            own_cpu_ns: own_cpu_ns() + collector_cpu_ns.unwrap_or(0),
+        });
+        let _ = self.batches.send(last).await;
+        let written = match self.writer {
+            Some(writer) => writer.await.unwrap_or_else(|error| Err(error.into())),
+            None => Ok(()),
+        };
+        Recorded {
+            exit_status,
+            write_error: written.err(),
+        }
+    }
+}
+
+pub fn host_name() -> String {
+    kernel_says("hostname")
+}
+
+fn kernel_says(name: &str) -> String {
+    let text = std::fs::read(format!("/proc/sys/kernel/{name}")).unwrap_or_default();
+    super::text_of(text.trim_ascii())
 }
 
 /// Gives the collector's CPU time, which is in its last message, or nothing if it died.
-async fn forward(mut collector: OwnedReadHalf, batches: mpsc::Sender<Batch>) -> Option<u64> {
-    let inspectors = Inspectors::start(&batches);
+async fn forward(
+    mut messages: mpsc::Receiver<Message>,
+    batches: mpsc::Sender<Batch>,
+    living: watch::Sender<BTreeSet<u32>>,
+    inspectors: Option<Inspectors>,
+) -> Option<u64> {
     loop {
-        let mut message = link::receive(&mut collector).await.ok()?;
-        inspectors.show(&mut message.batch);
+        let mut message = messages.recv().await?;
+        living.send_modify(|living| keep_count(living, &message.batch));
+        if let Some(inspectors) = &inspectors {
+            inspectors.show(&mut message.batch);
+        }
         // After a write error there is no receiver, but the collector must not be left blocked.
         let _ = batches.send(message.batch).await;
         if message.cpu_ns != 0 {
-            inspectors.stop().await;
+            if let Some(inspectors) = inspectors {
+                inspectors.stop().await;
+            }
             return Some(message.cpu_ns);
         }
+    }
+}
+
+fn keep_count(living: &mut BTreeSet<u32>, news: &Batch) {
+    for task in news.tasks.iter().filter(|task| task.tid == task.pid) {
+        match task.change() {
+            Change::Found => living.insert(task.pid),
+            Change::Fork => living.contains(&task.parent) && living.insert(task.pid),
+            Change::Exit => living.remove(&task.pid),
+            _ => false,
+        };
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::analysis::analyse;
-use crate::capture::{self, Destination, NoCollector, Plan, Prompt};
+use crate::capture::{self, Destination, Device, Mode, NoCollector, Plan, Prompt, Reach};
 use crate::demo::{Scenario, SimulatedDriver};
 use crate::output::{self, DOUBT, Format, plain};
 use crate::recording;
@@ -22,26 +22,31 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
-    capture::return_to_invoker()?;
+    capture::return_to_invoker(Reach::Children)?;
     let driver = SimulatedDriver::unpack()?;
     let plan = Plan {
-        job: arguments.scenario.job(&driver),
+        mode: Mode::Ebpf,
+        device: Device::Gpu,
+        on_fallback: |_| (),
         prompt: Prompt::Never,
         nvml_library: Some(driver.nvml()),
     };
     let out = &mut anstream::stdout();
-    let (status, provenance) = match super::run::profile(&plan, arguments.output.as_deref(), out) {
-        Ok(status) => (status, "The probes and the job are real.".to_owned()),
-        Err(error) if error.is::<NoCollector>() => {
-            explain_bundled(arguments, out)?;
-            let why = plain(&error.to_string());
-            (
-                0,
-                format!("This is a bundled recording, not a live run: {why}."),
-            )
-        }
-        Err(error) => return Err(error),
-    };
+    let job = arguments.scenario.job(&driver);
+    let record = |destination: &mut Destination| capture::run(&job, &plan, destination);
+    let (status, provenance) =
+        match super::recorder::profile(arguments.output.as_deref(), out, record) {
+            Ok(status) => (status, "The probes and the job are real.".to_owned()),
+            Err(error) if error.is::<NoCollector>() => {
+                explain_bundled(arguments, out)?;
+                let why = plain(&error.to_string());
+                (
+                    0,
+                    format!("This is a bundled recording, not a live run: {why}."),
+                )
+            }
+            Err(error) => return Err(error),
+        };
     super::ignore_closed_pipe(writeln!(
         out,
         "\n{DOUBT}The GPU is simulated.{DOUBT:#} {provenance}"

@@ -10,7 +10,7 @@ use crate::output::{BAD, DOUBT, GOOD, plain};
 const CANNOT_RECORD: u8 = 1;
 
 pub fn main() -> Result<u8> {
-    capture::return_to_invoker()?;
+    capture::return_to_invoker(capture::Reach::Children)?;
     let checks = capture::check_machine()?;
     let can_record = checks.iter().all(|check| check.outcome != Outcome::Blocked);
     super::ignore_closed_pipe(write(&checks, can_record, &mut anstream::stdout()))?;

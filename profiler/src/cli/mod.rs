@@ -1,7 +1,10 @@
 //! The command line: one file for each command, and the exit statuses that scripts rely on.
 
+mod attach;
 mod demo;
 mod doctor;
+mod placeholders;
+mod recorder;
 mod report;
 mod run;
 
@@ -10,7 +13,7 @@ use std::io::Write;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::capture::{self, NotStarted};
+use crate::capture::{self, NotStarted, Reach};
 use crate::output::{BAD, plain};
 
 const BAD_INPUT: u8 = 2;
@@ -33,7 +36,9 @@ struct Arguments {
 enum Command {
     /// Record a job, then explain its idle time on standard error
     Run(run::Arguments),
-    /// Explain a recording; needs no GPU and no privileges
+    /// The same for a job that is already running
+    Attach(attach::Arguments),
+    /// Explain a recording, or several from one job; needs no GPU and no privileges
     Report(report::Arguments),
     /// Show what can be seen on this machine, and how to see more
     Doctor,
@@ -41,6 +46,8 @@ enum Command {
     Demo(demo::Arguments),
     #[command(hide = true)]
     Collector { socket_name: String },
+    #[command(hide = true)]
+    AttachingCollector { socket_name: String },
     #[command(hide = true)]
     SignalWitness,
     #[command(hide = true)]
@@ -52,8 +59,10 @@ pub fn main() -> u8 {
         Ok(arguments) => arguments,
         Err(error) => {
             let _ = error.print();
-            // Any other status of `run` could be mistaken for the job's.
-            let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+            // Any other status of a recording command could be mistaken for the job's.
+            let is_run = std::env::args_os()
+                .nth(1)
+                .is_some_and(|word| word == "run" || word == "attach");
             return match (error.use_stderr(), is_run) {
                 (false, _) => 0,
                 (true, true) => WHYIDLE_FAILED,
@@ -64,11 +73,16 @@ pub fn main() -> u8 {
     let succeed = |done: Result<()>| done.map(|()| 0);
     let (outcome, status_on_failure) = match arguments.command {
         Command::Run(arguments) => (run::main(arguments), WHYIDLE_FAILED),
+        Command::Attach(arguments) => (attach::main(&arguments), WHYIDLE_FAILED),
         Command::Report(arguments) => (succeed(report::main(&arguments)), BAD_INPUT),
         Command::Doctor => (doctor::main(), WHYIDLE_FAILED),
         Command::Demo(arguments) => (demo::main(&arguments), WHYIDLE_FAILED),
         Command::Collector { socket_name } => (
-            succeed(capture::collector::serve(&socket_name)),
+            succeed(capture::collector::serve(&socket_name, Reach::Children)),
+            WHYIDLE_FAILED,
+        ),
+        Command::AttachingCollector { socket_name } => (
+            succeed(capture::collector::serve(&socket_name, Reach::Anybody)),
             WHYIDLE_FAILED,
         ),
         Command::SignalWitness => (

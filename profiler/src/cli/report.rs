@@ -1,19 +1,22 @@
 //! `whyidle report`
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::analysis::analyse;
+use crate::analysis::report::Report;
+use crate::analysis::{analyse, combine};
 use crate::output::{self, Format};
 use crate::recording::{self, is_recording};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording made by `whyidle run`
-    file: PathBuf,
+    /// A recording, or one from each node or rank of a job
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// How to present it
     #[arg(short, long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
@@ -22,10 +25,24 @@ pub struct Arguments {
     output: Option<PathBuf>,
 }
 
+fn explain(path: &Path) -> Result<Report> {
+    let read = || anyhow::Ok(recording::read(File::open(path)?)?);
+    Ok(analyse(&read().with_context(|| {
+        format!("cannot read {}", path.display())
+    })?))
+}
+
 pub fn main(arguments: &Arguments) -> Result<()> {
-    let cannot_read = || format!("cannot read {}", arguments.file.display());
-    let file = File::open(&arguments.file).with_context(cannot_read)?;
-    let report = analyse(&recording::read(file).with_context(cannot_read)?);
+    let mut seen = HashSet::new();
+    // A file that is named twice, as by two patterns, counts once.
+    let distinct = arguments
+        .files
+        .iter()
+        .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())));
+    let mut reports = distinct
+        .map(|path| explain(path))
+        .collect::<Result<Vec<_>>>()?;
+    let report = combine(reports.remove(0), reports);
     let Some(path) = arguments
         .output
         .as_deref()

@@ -1,6 +1,7 @@
 //! Presents a report. Every name in one came from a job, and is treated as untrusted text.
 
 mod notes;
+mod stories;
 mod text;
 
 use std::io::{self, Write};

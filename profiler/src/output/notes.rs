@@ -9,6 +9,9 @@ const TAIL_HEAVY: f64 = 0.5;
 /// Of the start-up time.
 const NOTABLE_IN_STARTUP: f64 = 0.2;
 
+/// Of the window.
+pub const NOTABLE_SPINNING: f64 = 0.1;
+
 /// A label with no lines is not shown.
 pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
     let is_starved = gpu.verdict != Verdict::Healthy;
@@ -27,6 +30,7 @@ pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
         .filter(|stall| stall.seconds > 1.5 * usual_step);
     let stalls_shown = unusual.count().clamp(1, MOST_STALLS_SHOWN);
     vec![
+        ("Ranks:", Vec::from_iter(spinning(gpu))),
         ("Path:", if_starved(Vec::from_iter(path))),
         ("Try:", if_starved(advice(gpu))),
         (
@@ -53,6 +57,16 @@ pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
+fn spinning(gpu: &GpuReport) -> Option<String> {
+    let share = percent(gpu.collective_wait_s, gpu.window_s);
+    (gpu.collective_wait_s >= NOTABLE_SPINNING * gpu.window_s).then(|| {
+        format!(
+            "about {} ({share}) spinning in a collective until the last rank came",
+            duration(gpu.collective_wait_s)
+        )
+    })
+}
+
 fn advice(gpu: &GpuReport) -> Vec<String> {
     let advice = gpu
         .advice
@@ -71,10 +85,7 @@ fn advice(gpu: &GpuReport) -> Vec<String> {
 }
 
 fn phase(phase: &Phase) -> String {
-    let verdict = match phase.verdict {
-        Verdict::Healthy => "healthy",
-        Verdict::Starved(cause) => cause.name(),
-    };
+    let verdict = phase.verdict.name();
     let (start, end) = (phase.start_s, phase.start_s + phase.duration_s);
     format!(
         "{start:.1} s to {end:.1} s: idle {}, {verdict}",
@@ -111,8 +122,16 @@ fn stall(stall: &Stall) -> String {
 }
 
 fn startup(gpu: &GpuReport) -> Vec<String> {
+    if gpu.startup_s == 0.0 {
+        return Vec::new();
+    }
+    let first = if gpu.method == Method::TrainersCpu {
+        "batch"
+    } else {
+        "kernel"
+    };
     let whole = format!(
-        "{} before the first kernel, not counted above",
+        "{} before the first {first}, not counted above",
         duration(gpu.startup_s)
     );
     let items = gpu
@@ -163,7 +182,8 @@ fn method(gpu: &GpuReport) -> String {
             "{} launches and the waits for them, without NVML",
             gpu.launches
         ),
-        Method::NvmlAlone => "NVML alone".to_owned(),
+        Method::NvmlAlone => "NVML's windows, set beside the threads' states".to_owned(),
+        Method::TrainersCpu => "the trainer's own computing stands for the device".to_owned(),
         Method::Unmeasured => "none".to_owned(),
     }
 }

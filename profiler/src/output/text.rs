@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::notes;
+use super::{notes, stories};
 use crate::analysis::Cause;
-use crate::analysis::report::{CauseReport, GpuReport, Report, Verdict};
+use crate::analysis::report::{CauseReport, GpuReport, Method, Mode, Report, Verdict};
 use crate::units::{duration, percent};
 
 const BOLD: Style = Style::new().bold();
@@ -42,20 +42,14 @@ pub fn plain(text: &str) -> String {
 
 pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if report.gpus.is_empty() {
-        let why = if report.capture.truncated {
-            "the recording ends before any"
-        } else if report.capture.probes.is_empty() {
-            "the job never loaded the CUDA driver (libcuda.so.1)"
-        } else {
-            "the job loaded the CUDA driver but launched no kernel"
-        };
-        writeln!(out, "{DOUBT}No GPU work seen{DOUBT:#}: {why}")?;
+        write_nothing_seen(report, out)?;
     }
-    for (number, gpu) in report.gpus.iter().enumerate() {
+    write_job(report, out)?;
+    for (number, group) in stories::groups(report).iter().enumerate() {
         if number > 0 {
             writeln!(out)?;
         }
-        write_gpu(gpu, out)?;
+        write_group(group, report, out)?;
     }
     if !report.capture.warnings.is_empty() {
         writeln!(out)?;
@@ -66,8 +60,75 @@ pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn write_gpu(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
-    write_answer(gpu, out)?;
+fn write_nothing_seen(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let capture = &report.capture;
+    let (what, why) = match capture.mode {
+        _ if capture.device == "cpu" => ("trainer", "no process of the job kept working"),
+        _ if capture.truncated => ("GPU work", "the recording ends before any"),
+        Mode::Procfs => ("GPU work", "NVML shows none by the job"),
+        Mode::Ebpf if capture.probes.is_empty() => (
+            "GPU work",
+            "the job never loaded the CUDA driver (libcuda.so.1). If it trains on the CPU, use `--device cpu`",
+        ),
+        Mode::Ebpf => (
+            "GPU work",
+            "the job loaded the CUDA driver but launched no kernel",
+        ),
+    };
+    writeln!(out, "{DOUBT}No {what} seen{DOUBT:#}: {why}")
+}
+
+/// With several ranks or nodes, the answer is which of them holds up the rest.
+fn write_job(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    const MOST_NODES_SHOWN: usize = 8;
+    let straggler = report
+        .straggler
+        .as_ref()
+        .map(|late| stories::straggler(late, report));
+    match straggler.or_else(|| stories::slowest_node(&report.nodes)) {
+        Some(answer) => writeln!(out, "{BAD}{}{BAD:#}\n", plain(&answer))?,
+        None if report.nodes.len() > 1 => writeln!(
+            out,
+            "{BOLD}None of the {} nodes holds up the others{BOLD:#}\n",
+            report.nodes.len()
+        )?,
+        None => {}
+    }
+    if report.nodes.len() > 1 {
+        let shown = &report.nodes[..report.nodes.len().min(MOST_NODES_SHOWN)];
+        let width = shown
+            .iter()
+            .map(|node| plain(&node.host).len())
+            .max()
+            .unwrap_or(0);
+        for node in shown {
+            writeln!(
+                out,
+                "  {BOLD}{:width$}{BOLD:#}  {}",
+                plain(&node.host),
+                stories::node(node)
+            )?;
+        }
+        if report.nodes.len() > shown.len() {
+            writeln!(
+                out,
+                "  {DIM}and {} faster{DIM:#}",
+                report.nodes.len() - shown.len()
+            )?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn write_group(group: &[&GpuReport], report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let gpu = group[0];
+    write_answer(
+        gpu,
+        &stories::title(group, report),
+        report.capture.mode,
+        out,
+    )?;
     let idle_s = gpu.idle_s.unwrap_or(0.0);
     // A healthy job's few idle moments are nobody's fault.
     if gpu.verdict != Verdict::Healthy && !gpu.causes.is_empty() {
@@ -75,7 +136,12 @@ fn write_gpu(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
         write_causes(&gpu.causes, idle_s, out)?;
     }
     writeln!(out)?;
-    for (label, lines) in notes::about(gpu) {
+    let needs_naming = report.gpus.len() > 1 || report.job.attached || gpu.processes.len() > 1;
+    let users = (
+        "Used by:",
+        Vec::from_iter(needs_naming.then(|| stories::users(group))),
+    );
+    for (label, lines) in std::iter::once(users).chain(notes::about(gpu)) {
         for (number, line) in lines.iter().enumerate() {
             let label = if number == 0 { label } else { "" };
             writeln!(out, "  {BOLD}{label:<9}{BOLD:#} {}", plain(line))?;
@@ -84,10 +150,16 @@ fn write_gpu(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn write_answer(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
+fn write_answer(gpu: &GpuReport, title: &str, mode: Mode, out: &mut dyn Write) -> io::Result<()> {
     let (style, verdict) = match gpu.verdict {
+        Verdict::Healthy if gpu.collective_wait_s >= notes::NOTABLE_SPINNING * gpu.window_s => {
+            (DOUBT, "only looks busy")
+        }
         Verdict::Healthy => (GOOD, "healthy"),
         Verdict::Starved(Cause::Unknown) => (DOUBT, Cause::Unknown.headline()),
+        Verdict::Starved(cause) if mode == Mode::Procfs || gpu.method == Method::NvmlAlone => {
+            (BAD, cause.family_headline())
+        }
         Verdict::Starved(cause) => (BAD, cause.headline()),
     };
     let share = gpu.idle_s.map_or("an unknown share".to_owned(), |idle| {
@@ -95,8 +167,8 @@ fn write_answer(gpu: &GpuReport, out: &mut dyn Write) -> io::Result<()> {
     });
     writeln!(
         out,
-        "{BOLD}GPU {}{BOLD:#}  {}   {BOLD}idle {share}{BOLD:#} of {}   {style}{verdict}{style:#}",
-        gpu.index,
+        "{BOLD}{}{BOLD:#}  {}   {BOLD}idle {share}{BOLD:#} of {}   {style}{verdict}{style:#}",
+        plain(title),
         plain(&gpu.name),
         duration(gpu.window_s),
     )

@@ -1,9 +1,11 @@
 //! When the job gave the GPU work, and when it waited for it.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
+use super::segment::{Activity, InDriver, Segment};
 use super::span::{MICROSECOND, Nanos, Span, time};
-use super::threads::{Activity, InDriver, Segment, Thread, ThreadId, Threads};
+use super::threads::{Thread, ThreadId, Threads};
 use crate::recording::{Batch, Call, CudaCall};
 
 /// A call that has nothing to wait for returns well within this.
@@ -11,10 +13,20 @@ const CALL_OVERHEAD: Nanos = 100 * MICROSECOND;
 /// Pessimistic: pageable memory over a narrow link.
 const COPY_NANOS_PER_BYTE: Nanos = 1;
 
+/// Calls that are sure to have gone to one GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Lane {
+    /// Of a process.
+    Context(ThreadId, u64),
+    /// Until it is seen to choose a context.
+    Thread(ThreadId),
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Launch {
     pub time: Nanos,
     pub thread: ThreadId,
+    pub lane: Lane,
     pub stream: u64,
     pub function: u64,
 }
@@ -31,6 +43,7 @@ pub enum Scope {
 #[derive(Clone, Copy, Debug)]
 pub struct DriverWait {
     pub thread: ThreadId,
+    pub lane: Lane,
     pub scope: Scope,
     pub entered: Nanos,
     /// If the call waited longer than any copy explains: the last moment that it was seen waiting.
@@ -44,6 +57,8 @@ pub struct DriverWait {
 pub struct Submissions {
     pub launches: Vec<Launch>,
     pub waits: Vec<DriverWait>,
+    /// The device of a context, by CUDA's numbering within the process.
+    pub ordinals: HashMap<Lane, u64>,
 }
 
 impl Submissions {
@@ -82,6 +97,7 @@ impl Submissions {
         let mut stays: Vec<(Span, InDriver)> = Vec::new();
         // Since the last launch or finished wait: a wait may be for these, not for a kernel.
         let mut copied_bytes: Option<Nanos> = None;
+        let (mut lane, mut retained) = (Lane::Thread(id), None);
         for (index, call) in calls.iter().enumerate() {
             let entered = time(call.time);
             let scope = match call.call() {
@@ -89,6 +105,7 @@ impl Submissions {
                     self.launches.push(Launch {
                         time: entered,
                         thread: id,
+                        lane,
                         stream: call.stream,
                         function: call.function,
                     });
@@ -104,7 +121,21 @@ impl Submissions {
                 Call::WaitForStream => Scope::Stream(call.stream),
                 Call::WaitForContext => Scope::Context,
                 Call::WaitForEvent => Scope::Event,
-                Call::Return | Call::Unknown => continue,
+                Call::RetainDevice => {
+                    retained = Some(call.function);
+                    continue;
+                }
+                // The context that is chosen next after a device was asked for is that device's.
+                Call::SetContext if call.function != 0 => {
+                    lane = Lane::Context(thread.process, call.function);
+                    if let Entry::Vacant(new) = self.ordinals.entry(lane)
+                        && let Some(ordinal) = retained.take()
+                    {
+                        new.insert(ordinal);
+                    }
+                    continue;
+                }
+                Call::CopyOnDevice | Call::SetContext | Call::Return | Call::Unknown => continue,
             };
             let later = &calls[index + 1..];
             let returned = return_of(call, later);
@@ -121,6 +152,7 @@ impl Submissions {
             let left = returned.or(later.first().map(|next| time(next.time)));
             self.waits.push(DriverWait {
                 thread: id,
+                lane,
                 scope,
                 entered,
                 waited_until,

@@ -4,21 +4,38 @@ use std::collections::HashMap;
 
 use super::span::{MILLISECOND, Nanos, Span, time};
 use super::threads::{ThreadId, Threads};
-use crate::recording::{Batch, CpuIdleness, Limits};
+use crate::recording::{Batch, CpuIdleness, Identity, Limits, Throttling};
 
 type History<'a, T> = HashMap<ThreadId, Vec<(Nanos, &'a T)>>;
 
 pub struct Host<'a> {
     masks: History<'a, [u32]>,
     limits: History<'a, Limits>,
+    identities: History<'a, Identity>,
     idleness: Vec<&'a CpuIdleness>,
+    throttlings: HashMap<&'a str, Vec<&'a Throttling>>,
 }
 
 impl<'a> Host<'a> {
     pub(super) fn new(records: &'a Batch, threads: &Threads) -> Self {
         let mut idleness: Vec<_> = records.cpu_idleness.iter().collect();
         idleness.sort_by_key(|reading| reading.time);
+        let mut throttlings: HashMap<&str, Vec<_>> = HashMap::new();
+        for reading in &records.throttlings {
+            throttlings
+                .entry(&reading.cgroup)
+                .or_default()
+                .push(reading);
+        }
         Self {
+            throttlings,
+            identities: history(
+                threads,
+                records
+                    .identities
+                    .iter()
+                    .map(|each| (each.pid, each.time, each)),
+            ),
             masks: history(
                 threads,
                 records
@@ -47,6 +64,17 @@ impl<'a> Host<'a> {
 
     pub fn limits(&self, threads: &Threads, thread: ThreadId, moment: Nanos) -> Option<&'a Limits> {
         inherited(&self.limits, threads, thread, moment)
+    }
+
+    pub fn identity(&self, process: ThreadId) -> Option<&'a Identity> {
+        Some(self.identities.get(&process)?.last()?.1)
+    }
+
+    /// Whether the cgroup reached its CPU limit between the readings around `moment`.
+    pub fn was_throttled(&self, cgroup: &str, moment: Nanos) -> bool {
+        let readings = self.throttlings.get(cgroup).map_or(&[][..], Vec::as_slice);
+        let later = readings.partition_point(|reading| time(reading.time) <= moment);
+        matches!(readings[later.saturating_sub(1)..], [before, after, ..] if after.periods > before.periods)
     }
 
     /// How many of the chosen CPUs were idle, on average over the readings around `span`.

@@ -5,19 +5,21 @@ mod catalog;
 mod cuda;
 mod host;
 mod samples;
+mod segment;
 mod span;
 mod threads;
 mod timed_waits;
 mod utilization;
 
 pub use catalog::Catalog;
-pub use cuda::{DriverWait, Launch, Scope, Submissions};
+pub use cuda::{DriverWait, Lane, Launch, Scope, Submissions};
 pub use samples::Series;
+pub use segment::{Activity, Block, InDriver, Other, Queue, Segment};
 pub use span::{MICROSECOND, MILLISECOND, Nanos, SECOND, Span, seconds, time};
-pub use threads::{Activity, Block, InDriver, Other, Queue, Segment, ThreadId, Threads, Wake};
+pub use threads::{ThreadId, Threads, Wake};
 pub use utilization::{Gpu, Source, Window};
 
-use crate::recording::{Batch, Recording};
+use crate::recording::{Batch, Recording, Start};
 use host::Host;
 use samples::Samples;
 
@@ -26,6 +28,7 @@ const DELIVERY_DELAY: Nanos = 300 * MILLISECOND;
 
 pub struct Timeline<'a> {
     pub records: &'a Batch,
+    pub start: Start,
     pub threads: Threads,
     pub catalog: Catalog<'a>,
     pub samples: Samples,
@@ -60,6 +63,7 @@ impl<'a> Timeline<'a> {
         let losses = records.losses.iter();
         Self {
             records,
+            start: records.starts.first().cloned().unwrap_or_default(),
             samples: Samples::new(records, &threads),
             host: Host::new(records, &threads),
             threads,

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::segment::Activity;
 use super::span::{Nanos, Span, time};
-use super::threads::{Activity, ThreadId, Threads};
+use super::threads::{ThreadId, Threads};
 use crate::recording::{Batch, CpuSample, PythonSample};
 
 pub type Series<T> = [(Nanos, T)];

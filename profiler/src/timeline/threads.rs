@@ -1,8 +1,10 @@
 //! What each thread of the job was doing at each moment.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
+use super::segment::{Activity, Block, Other, Queue, Segment};
 use super::span::{MICROSECOND, Nanos, Span, time};
 use crate::recording::{Batch, Change, Operation, Party, State, Target, TaskChange, Turn};
 
@@ -18,6 +20,10 @@ pub struct Thread {
     pub parent: Option<ThreadId>,
     pub name: String,
     pub born: Nanos,
+    /// It was running before `born`.
+    pub was_found: bool,
+    /// It is no part of the job, which only waited for it.
+    pub is_guest: bool,
     /// Sorted and disjoint. A hole is time that was not recorded.
     pub segments: Vec<Segment>,
     /// When it ended another thread's wait, and whose.
@@ -41,78 +47,6 @@ pub struct Wake {
     pub time: Nanos,
     pub thread: ThreadId,
     pub ended: Block,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Segment {
-    pub span: Span,
-    pub activity: Activity,
-    pub in_driver: Option<InDriver>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InDriver {
-    /// In a copy, or waiting for one.
-    Copying,
-    Waiting,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Activity {
-    Running {
-        /// It asked storage for data during this turn.
-        fetches: bool,
-    },
-    Queued(Queue),
-    Blocked(Block),
-}
-
-/// A wait for a CPU.
-#[derive(Clone, Copy, Debug)]
-pub struct Queue {
-    pub duration: Nanos,
-    /// Who had the CPU just before the thread got it.
-    pub behind: Other,
-    /// It could have gone on running, and yet its CPU went idle.
-    pub left_cpu_idle: bool,
-    pub preempted: bool,
-    /// A cgroup's CPU limit was in force.
-    pub throttled: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Block {
-    pub duration: Nanos,
-    pub state: State,
-    pub operation: Operation,
-    pub target: Target,
-    pub key: u64,
-    pub timeout: Option<Nanos>,
-    pub stack: u32,
-    pub waker: Other,
-    pub backing_key: u64,
-    pub last_disk: u32,
-    pub reclaiming: bool,
-    /// What the thread asked storage for, or wrote, since it last waited for storage.
-    pub bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Other {
-    Thread(ThreadId),
-    Outsider(u32),
-    Kernel(u32),
-    Interrupt,
-    Idle,
-    Unknown,
-}
-
-impl Block {
-    /// Python waits for its interpreter lock in slices of 5 ms.
-    pub fn is_for_gil(&self) -> bool {
-        let slice = 3500 * MICROSECOND..=5050 * MICROSECOND;
-        self.operation == Operation::Futex && self.timeout.is_some_and(|t| slice.contains(&t))
-    }
 }
 
 impl Thread {
@@ -171,7 +105,10 @@ impl Thread {
         let recorded_until = self.segments.last().map_or(self.born, |last| last.span.end);
         self.push(
             Span::new(recorded_until, moment),
-            Activity::Running { fetches: false },
+            Activity::Running {
+                fetches: false,
+                copies: false,
+            },
         );
     }
 }
@@ -207,13 +144,24 @@ impl Threads {
             threads.apply(change);
         }
         let mut turns: Vec<_> = records.turns.iter().collect();
-        turns.sort_by_key(|turn| turn.start);
+        turns.sort_by_key(|turn| {
+            (
+                turn.start,
+                turn.tid,
+                turn.unfinished,
+                Reverse(turn.blocked_ns),
+            )
+        });
+        turns.dedup_by(|next, kept| {
+            next.unfinished && (next.tid, next.start) == (kept.tid, kept.start)
+        });
+        let is_sampled = records.starts.first().is_some_and(|start| start.sampled);
         let ids: Vec<_> = turns
             .iter()
             .map(|turn| threads.find_or_add(turn.tid, turn.pid, time(turn.start)))
             .collect();
         for (id, turn) in ids.into_iter().zip(turns) {
-            threads.add_turn(id, turn);
+            threads.add_turn(id, turn, is_sampled);
         }
         for thread in &mut threads.all {
             thread.wakes.sort_by_key(|wake| wake.time);
@@ -223,6 +171,19 @@ impl Threads {
 
     pub fn ids(&self) -> impl Iterator<Item = ThreadId> + use<> {
         (0..self.all.len() as u32).map(ThreadId)
+    }
+
+    /// The first thread of each of the job's own processes.
+    pub fn processes(&self) -> impl Iterator<Item = ThreadId> {
+        self.ids()
+            .filter(|&id| self[id].process == id && !self[id].is_guest)
+    }
+
+    /// The thread's process, then the process that started that, and so on.
+    pub fn lineage(&self, thread: ThreadId) -> impl Iterator<Item = ThreadId> {
+        const MOST_GENERATIONS: usize = 32;
+        let parent = |&id: &ThreadId| Some(self[self[id].parent?].process);
+        std::iter::successors(Some(self[thread].process), parent).take(MOST_GENERATIONS)
     }
 
     pub fn find(&self, tid: u32, moment: Nanos) -> Option<ThreadId> {
@@ -247,6 +208,8 @@ impl Threads {
             parent: None,
             name: format!("thread {tid}"),
             born,
+            was_found: false,
+            is_guest: false,
             segments: Vec::new(),
             wakes: Vec::new(),
             exited: None,
@@ -259,20 +222,30 @@ impl Threads {
 
     fn apply(&mut self, change: &TaskChange) {
         let moment = time(change.time);
-        let id = if change.change() == Change::Fork {
-            let parent = self.find(change.parent, moment);
-            let id = self.add(change.tid, change.pid, moment);
-            self[id].parent = parent;
-            id
-        } else {
-            self.find_or_add(change.tid, change.pid, moment)
+        let living = self
+            .find(change.tid, moment)
+            .filter(|&id| self[id].exited.is_none());
+        let id = match (change.change(), living) {
+            // A census may meet a thread before its process, which is then known already.
+            (Change::Found | Change::FoundGuest, Some(id)) => id,
+            (arrival, _) if arrival.is_arrival() => self.add(change.tid, change.pid, moment),
+            _ => self.find_or_add(change.tid, change.pid, moment),
         };
+        if change.change().is_arrival() {
+            let parent = self
+                .find(change.parent, moment)
+                .filter(|&parent| parent != id);
+            self[id].parent = parent;
+            self[id].was_found = change.change() != Change::Fork;
+            self[id].is_guest = change.change() == Change::FoundGuest
+                || !self[id].was_found && parent.is_some_and(|parent| self[parent].is_guest);
+        }
         self[id].exited = (change.change() == Change::Exit).then_some(moment);
         self[id].host_pid = change.host_pid;
         self[id].name.clone_from(&change.name);
     }
 
-    fn add_turn(&mut self, id: ThreadId, turn: &Turn) {
+    fn add_turn(&mut self, id: ThreadId, turn: &Turn, is_sampled: bool) {
         let started = time(turn.start);
         let stopped = started + time(turn.running_ns);
         let woken = stopped + time(turn.blocked_ns);
@@ -286,6 +259,7 @@ impl Threads {
             timeout: (turn.timeout_us != 0).then(|| Nanos::from(turn.timeout_us) * MICROSECOND),
             stack: turn.stack,
             waker: self.other(turn.waker(), turn.waker_id, woken),
+            is_unresolved: is_sampled || turn.unfinished && turn.waker() == Party::Nobody,
             backing_key: turn.backing_key,
             last_disk: turn.last_disk,
             reclaiming: turn.reclaiming,
@@ -311,6 +285,7 @@ impl Threads {
             Span::new(started, stopped),
             Activity::Running {
                 fetches: turn.bytes_fetched > 0,
+                copies: is_sampled && turn.bytes_read > turn.running_ns / 2,
             },
         );
         thread.push(Span::new(stopped, woken), Activity::Blocked(block));

@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 
 use super::cuda::Launch;
+use super::segment::{Activity, Block, Other, Segment};
 use super::span::{MILLISECOND, Nanos, Span};
-use super::threads::{Activity, Block, Other, Segment, ThreadId, Threads};
+use super::threads::{ThreadId, Threads};
 use crate::recording::{Operation, Target};
 
 /// The most that a thread runs between two slices of one wait.
@@ -41,7 +42,7 @@ pub fn resolve(threads: &mut Threads, launches: &[Launch]) {
                 continue;
             }
             if let Some(next) = next_slice(&block, segments, &effects) {
-                block.waker = next.waker;
+                (block.waker, block.is_unresolved) = (next.waker, next.is_unresolved);
             }
             if block.is_for_gil() && !matches!(block.waker, Other::Thread(_)) {
                 let others = siblings.iter().copied().filter(|&other| other != id);

@@ -16,6 +16,7 @@ pub struct Gpu {
     pub uuid: String,
     pub name: String,
     pub index: u32,
+    pub mig_index: Option<u32>,
     /// Sorted and disjoint.
     pub windows: Vec<Window>,
     /// NVML's mask of reasons for lowered clocks, and while it held.
@@ -45,7 +46,7 @@ pub fn gpus(records: &Batch) -> Vec<Gpu> {
         by_uuid.entry(&readings.uuid).or_default().push(readings);
     }
     let mut gpus: Vec<_> = by_uuid.values().map(|readings| gpu(readings)).collect();
-    gpus.sort_by_key(|gpu| gpu.index);
+    gpus.sort_by_key(|gpu| (gpu.index, gpu.mig_index));
     gpus
 }
 
@@ -58,12 +59,23 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
     };
     let mut windows = sampled_windows(&series(|record| &record.samples));
     // Some drivers leave the ring empty while the GPU is idle, and some have no ring.
-    let sampled = Span::union(windows.iter().map(|window| window.span));
-    for polled in polled_windows(&series(|record| &record.polls)) {
-        let parts = polled.span.without(&sampled).into_iter();
-        windows.extend(parts.map(|span| Window { span, ..polled }));
-    }
-    windows.sort_by_key(|window| window.span);
+    let monitored = records
+        .iter()
+        .flat_map(|record| &record.activity)
+        .filter_map(|activity| {
+            let busy = activity.busy.filter(|busy| busy.is_finite())?;
+            let span = Span::new(time(activity.from), time(activity.to));
+            Some(Window {
+                span,
+                busy: f64::from(busy / 100.0).clamp(0.0, 1.0),
+                source: Source::Sample,
+            })
+        });
+    fill_holes(
+        &mut windows,
+        polled_windows(&series(|record| &record.polls)),
+    );
+    fill_holes(&mut windows, monitored.collect());
     let clock_events = series(|record| &record.clock_events);
     let held = |pair: &[(Nanos, u64)]| {
         (
@@ -75,6 +87,7 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
         uuid: records[0].uuid.clone(),
         name: records[0].name.clone(),
         index: records[0].index,
+        mig_index: records[0].mig_index,
         windows,
         clock_events: clock_events.windows(2).map(held).collect(),
         pids: records
@@ -82,6 +95,22 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
             .flat_map(|record| record.pids.iter().copied())
             .collect(),
     }
+}
+
+fn fill_holes(windows: &mut Vec<Window>, mut fillers: Vec<Window>) {
+    let known = Span::union(windows.iter().map(|window| window.span));
+    fillers.sort_by_key(|filler| filler.span);
+    let mut reached = Nanos::MIN;
+    for filler in fillers {
+        let new = Span::new(filler.span.start.max(reached), filler.span.end);
+        reached = new.end;
+        windows.extend(
+            new.without(&known)
+                .into_iter()
+                .map(|span| Window { span, ..filler }),
+        );
+    }
+    windows.sort_by_key(|window| window.span);
 }
 
 fn window(start: Nanos, end: Nanos, percent: u64, source: Source) -> Window {

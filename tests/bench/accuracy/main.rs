@@ -2,6 +2,7 @@
 //!
 //! It prints Markdown on standard output, and each run's progress on standard error.
 
+mod families;
 mod forecasts;
 mod mixtures;
 mod pythons;
@@ -24,7 +25,7 @@ struct Arguments {
     #[arg(long)]
     python: Vec<PathBuf>,
     /// Run only what has this in its name, or in its section's: verdicts, mixtures, forecasts,
-    /// traces, pythons
+    /// traces, families, pythons
     #[arg(long, default_value = "")]
     only: String,
 }
@@ -64,6 +65,7 @@ fn main() {
         arguments
             .traces
             .and_then(|folder| traces::run(&folder, within("traces"))),
+        families::run(within("families")),
         pythons::run(&arguments.python, within("pythons")),
     ];
     let sections: Vec<_> = sections.into_iter().flatten().collect();

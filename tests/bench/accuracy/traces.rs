@@ -86,6 +86,10 @@ impl Trace {
                 .map_or(&Value::Null, |event| event);
             let kind = match event["name"].as_str().unwrap_or_default() {
                 name if name.contains("Launch") || category(device) == "kernel" => Call::Launch,
+                // The driver has a function for each direction.
+                "cudaMemcpyAsync" if device["name"].to_string().contains("DtoD") => {
+                    Call::CopyOnDevice
+                }
                 "cudaMemcpyAsync" => Call::Copy,
                 "cudaStreamSynchronize" => Call::WaitForStream,
                 "cudaEventSynchronize" => Call::WaitForEvent,
@@ -108,7 +112,7 @@ impl Trace {
                 bytes: device["args"]["bytes"].as_u64().unwrap_or(0),
             };
             calls.push(call);
-            if kind != Call::Launch {
+            if !matches!(kind, Call::Launch | Call::CopyOnDevice) {
                 calls.push(CudaCall {
                     time: returned,
                     call: Call::Return.into(),

@@ -176,7 +176,7 @@ runpy.run_path(sys.argv[0], run_name='__main__')";
 
 #[test]
 fn doctor_tries_the_probes_and_lists_the_gpus() {
-    let text = must_run(&mut Rig::with_driver("two-gpus").whyidle(&["doctor"]));
+    let text = must_run(&mut Rig::with_driver("gpus=2").whyidle(&["doctor"]));
     assert!(
         text.starts_with("whyidle can record") && text.contains("GPU 1"),
         "{text}"

@@ -65,7 +65,11 @@ fn every_variant_is_probed_soon_after_a_late_load() {
                 .args(&names),
         );
         let once_each: Vec<_> = names.iter().map(|name| (name.clone(), 1)).collect();
-        assert_eq!(hits(&rig), once_each, "{setting}");
+        let mut hits = hits(&rig);
+        hits.retain(|(name, _)| {
+            !["cuCtxSetCurrent", "cuDevicePrimaryCtxRetain"].contains(&&**name)
+        });
+        assert_eq!(hits, once_each, "{setting}");
     }
 }
 
@@ -132,7 +136,7 @@ fn with_neither_utilisation_nor_waits_the_answer_is_unknown() {
 
 #[test]
 fn only_the_jobs_own_gpu_is_reported() {
-    let rig = Rig::with_driver("two-gpus");
+    let rig = Rig::with_driver("gpus=2");
     must_run(rig.run_training(STARVED).env("CUDA_VISIBLE_DEVICES", "1"));
     let outcome = rig.outcome(1);
     outcome.assert_verdict("pipeline.wait");
@@ -151,6 +155,7 @@ fn without_a_driver_the_job_is_not_started() {
     for (rig, remedy) in [
         (missing, "Install the driver"),
         (Rig::with_driver("not-loaded"), "modprobe"),
+        (Rig::with_driver("mismatch"), "different versions"),
     ] {
         let output = rig.run().args(["touch", "ran"]).output().unwrap();
         assert_eq!(output.status.code(), Some(125));

@@ -3,14 +3,9 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use whyidle_tests::{Rig, must_run, python, stderr_of, stdout_of, workload};
-
-fn signal(target: i32, number: i32) {
-    // SAFETY: `kill` takes no pointers, and the target is a child that has not been reaped.
-    assert_eq!(unsafe { libc::kill(target, number) }, 0);
-}
+use whyidle_tests::{Rig, must_run, python, signal, stderr_of, stdout_of, workload};
 
 fn start(command: &mut Command) -> Child {
     let piped = command
@@ -18,29 +13,6 @@ fn start(command: &mut Command) -> Child {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     piped.process_group(0).spawn().unwrap()
-}
-
-fn wait_for(what: &str, condition: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !condition() {
-        assert!(
-            started.elapsed() < Duration::from_mins(1),
-            "still waiting for {what}"
-        );
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-fn wait_for_recorded_work(rig: &Rig) {
-    wait_for("two seconds of GPU work in the recording", || {
-        let output = rig
-            .whyidle(&["report", "job.whyidle", "--format=json"])
-            .output()
-            .unwrap();
-        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-        std::thread::sleep(Duration::from_millis(500));
-        report["gpus"][0]["window_s"].as_f64() > Some(2.0)
-    });
 }
 
 #[test]
@@ -135,7 +107,7 @@ fn ctrl_c_on_a_terminal_gives_a_coloured_report() {
     let mut child = start(&mut terminal);
     let mut keyboard = child.stdin.take().unwrap();
     keyboard.write_all(b"go\n").unwrap();
-    wait_for_recorded_work(&rig);
+    rig.wait_for_recorded_work();
     keyboard.write_all(b"\x03").unwrap();
     let output = child.wait_with_output().unwrap();
     let screen = stdout_of(&output);
@@ -146,23 +118,6 @@ fn ctrl_c_on_a_terminal_gives_a_coloured_report() {
         "{screen}"
     );
     assert_eq!(rig.report()["capture"]["truncated"], false);
-}
-
-#[test]
-fn the_job_and_the_recording_outlive_a_killed_whyidle() {
-    let rig = Rig::default();
-    let mut run = rig.run();
-    run.args(["sh", "-c", "\"$@\" && touch finished", "sh"])
-        .arg(python())
-        .arg(workload("train.py"));
-    let mut child = start(run.args(["--load", "sleep:60", "--seconds", "6"]));
-    wait_for_recorded_work(&rig);
-    child.kill().unwrap();
-    child.wait().unwrap();
-    wait_for("the job to finish", || rig.path("finished").exists());
-    let outcome = rig.outcome(0);
-    assert_eq!(outcome.verdict(), "pipeline.wait");
-    assert_eq!(outcome.report["capture"]["truncated"], true);
 }
 
 #[test]
@@ -178,20 +133,5 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])";
         .args(["-c", kill_on_uretprobe])
         .arg(workload("train.py"));
     must_run(run.args(["--load", "sleep:60", "--seconds", "3"]));
-    rig.outcome(0).assert_verdict("pipeline.wait");
-}
-
-#[test]
-fn a_job_in_a_pid_namespace_of_its_own() {
-    let rig = Rig::default();
-    let mut unshare = rig.command("unshare");
-    unshare
-        .args(["--pid", "--fork", "--mount-proc"])
-        .arg(Rig::program());
-    unshare
-        .args(["run", "-o", "job.whyidle", "--"])
-        .arg(python())
-        .arg(workload("train.py"));
-    must_run(unshare.args(["--load", "sleep:60", "--seconds", "3"]));
     rig.outcome(0).assert_verdict("pipeline.wait");
 }

@@ -1,8 +1,13 @@
 //! The built binary, with real probes, on real jobs. They need root: run `cargo xtask test`.
 
+mod attach;
 mod commands;
+mod containers;
 mod driver;
+mod faults;
 mod gpu_check;
 mod job;
 mod privileges;
+mod ranks;
+mod unprobed;
 mod verdicts;

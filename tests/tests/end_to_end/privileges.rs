@@ -115,12 +115,12 @@ fn under_sudo_a_link_cannot_redirect_the_recording() {
 }
 
 #[test]
-fn without_permission_the_job_is_not_started() {
+fn told_to_use_probes_without_permission_it_does_not_start_the_job() {
     let rig = Rig::default();
     let output = as_user(
         &rig,
         MAY_NOT_SUDO,
-        "./whyidle run -o job.whyidle -- touch ran",
+        "./whyidle run --mode ebpf -o job.whyidle -- touch ran",
     );
     assert_eq!(output.status.code(), Some(125));
     let complaint = stderr_of(&output);
@@ -129,11 +129,72 @@ fn without_permission_the_job_is_not_started() {
         "{complaint}"
     );
     assert!(!rig.path("ran").exists() && !rig.path("job.whyidle").exists());
+    let doctor = as_user(&rig, MAY_NOT_SUDO, "./whyidle doctor");
+    assert!(
+        doctor.status.success() && stdout_of(&doctor).contains("limited  eBPF"),
+        "{doctor:?}"
+    );
+}
+
+/// The demo's job, because a user may not be able to reach the tests' Python.
+const JOB: &str = "./whyidle demo-job preprocess libcuda.so.1";
+const ATTACH: &str = "attach -o job.whyidle --duration 2s --pid $!";
+
+#[test]
+fn without_permission_run_and_attach_fall_back_to_sampling() {
+    for line in [
+        format!("./whyidle run -o job.whyidle -- {JOB}"),
+        format!("{JOB} & sleep 0.4; ./whyidle {ATTACH} && wait"),
+    ] {
+        let rig = Rig::default();
+        let output = as_user(&rig, MAY_NOT_SUDO, &line);
+        assert!(output.status.success(), "{output:?}");
+        assert!(
+            stderr_of(&output).starts_with("whyidle: no permission"),
+            "{output:?}"
+        );
+        let outcome = rig.outcome(0);
+        outcome.assert_family("pipeline");
+        assert_eq!(outcome.report["capture"]["mode"], "procfs");
+        assert!(outcome.warns_of("sudo -v") && outcome.warns_of("but not launches"));
+    }
+}
+
+#[test]
+fn a_user_attaches_through_sudo_and_owns_the_recording() {
+    for prefix in ["", "sudo"] {
+        let rig = Rig::default();
+        let output = as_user(
+            &rig,
+            MAY_SUDO,
+            &format!("{JOB} & {prefix} ./whyidle {ATTACH} && wait"),
+        );
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(rig.path("job.whyidle").metadata().unwrap().uid(), NOBODY);
+        let outcome = rig.outcome(0);
+        assert_eq!(
+            (outcome.verdict(), &outcome.gpu()["method"]),
+            ("pipeline.preprocess", &"queue+nvml".into())
+        );
+        assert!(outcome.evidence("pipeline.preprocess")["native"][0]["library"].is_string());
+    }
+}
+
+#[test]
+fn leave_to_run_the_collector_is_no_leave_to_attach() {
+    let rig = Rig::default();
+    let rule = format!(
+        "nobody ALL=(ALL) NOPASSWD: {} collector *\n",
+        rig.path("whyidle").display()
+    );
+    let status = |line: &str| as_user(&rig, &rule, line).status.code();
     assert_eq!(
-        as_user(&rig, MAY_NOT_SUDO, "./whyidle doctor")
-            .status
-            .code(),
-        Some(1)
+        status("./whyidle run --mode ebpf -o /dev/null -- true"),
+        Some(0)
+    );
+    assert_eq!(
+        status("./whyidle attach --mode ebpf --pid $$ -d 1s -o /dev/null"),
+        Some(125)
     );
 }
 
@@ -144,11 +205,14 @@ fn root_without_capabilities_is_told_about_containers() {
     confined.args(["--bounding-set=-all", "--inh-caps=-all"]);
     rig.share();
     let output = confined
-        .args(["./whyidle", "run", "--", "true"])
+        .args(["./whyidle", "run", "-o", "job.whyidle", "--", "true"])
         .output()
         .unwrap();
-    assert_eq!(output.status.code(), Some(125));
-    assert!(stderr_of(&output).contains("--privileged"), "{output:?}");
+    assert!(
+        output.status.success() && stderr_of(&output).contains("--privileged"),
+        "{output:?}"
+    );
+    assert_eq!(rig.report()["capture"]["mode"], "procfs");
 }
 
 #[test]

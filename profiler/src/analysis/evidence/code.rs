@@ -52,13 +52,16 @@ pub fn short(function: &str, file: &str, line: u32) -> String {
 }
 
 pub fn native(total: &Total, catalog: &Catalog) -> Vec<Native> {
-    let named = largest_first(&total.seconds_by_symbol).filter_map(|(id, seconds)| {
-        let symbol = catalog.symbols.get(id)?;
-        Some(Native {
-            library: symbol.library.clone(),
-            symbol: Some(symbol.name.clone()).filter(|name| !name.is_empty()),
-            seconds,
-        })
+    let mut by_name: BTreeMap<(&str, &str), f64> = BTreeMap::new();
+    for (id, seconds) in &total.seconds_by_symbol {
+        if let Some(symbol) = catalog.symbols.get(id) {
+            *by_name.entry((&symbol.library, &symbol.name)).or_default() += seconds;
+        }
+    }
+    let named = largest_first(&by_name).map(|(&(library, name), seconds)| Native {
+        library: library.to_owned(),
+        symbol: (!name.is_empty()).then(|| name.to_owned()),
+        seconds,
     });
     named.take(MOST_LISTED).collect()
 }

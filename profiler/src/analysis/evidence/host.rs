@@ -16,6 +16,7 @@ impl Describer<'_> {
         let threads = &self.timeline.threads;
         let segments = threads
             .ids()
+            .filter(|&id| !threads[id].is_guest)
             .flat_map(|id| threads[id].segments_in(self.window));
         let runnable = segments.filter(|segment| !matches!(segment.activity, Activity::Blocked(_)));
         let runnable: f64 = runnable
@@ -25,17 +26,26 @@ impl Describer<'_> {
         let usable_cpus = self.allowance_of(total).usable_cpus;
 
         let name = name_of(self.timeline, rival);
+        let own = match rival {
+            Other::Thread(id) => !threads[id].is_guest,
+            _ => false,
+        };
         let summary = match rival {
-            Other::Thread(_) => format!(
+            Other::Unknown => format!(
+                "behind threads that were not seen; the job had {runnable_threads:.1} runnable on {}",
+                counted(usable_cpus, "CPU")
+            ),
+            Other::Thread(_) if own => format!(
                 "behind the job's own {name}: {runnable_threads:.1} runnable threads on {}",
                 counted(usable_cpus, "CPU")
             ),
             Other::Outsider(_) if name.starts_with("whyidle") => "behind whyidle itself".to_owned(),
-            Other::Outsider(_) => format!("behind {name}, which is not part of the job"),
+            Other::Outsider(_) | Other::Thread(_) => {
+                format!("behind {name}, which is not part of the job")
+            }
             Other::Kernel(_) => format!("behind the kernel's {name}"),
             _ => "until another CPU fell idle".to_owned(),
         };
-        let own = matches!(rival, Other::Thread(_));
         (
             summary,
             Facts::Rival {

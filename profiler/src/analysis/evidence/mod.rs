@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Cause;
 use super::blame::Subject;
-use super::report::{CauseReport, Evidence, Facts};
+use super::report::{CauseReport, Evidence, Facts, Process};
 use super::roles::{Role, Roles};
 use super::tally::{Key, Tally, Total, name_of};
 use crate::recording::{Operation, Target};
@@ -109,6 +109,9 @@ impl Describer<'_> {
         if self.roles.of(id) == Role::Trainer {
             return format!("{name} (trainer)");
         }
+        if threads[id].is_guest {
+            return format!("{name} (outside the job)");
+        }
         times(
             name,
             blamed
@@ -144,6 +147,19 @@ impl Describer<'_> {
                         address: address.to_owned(),
                     },
                 )
+            }
+            Subject::Rank(process) => {
+                let process = process.map(|id| super::gpu::process(self.timeline, id));
+                let summary = match &process {
+                    Some(Process {
+                        rank: Some(rank),
+                        pid,
+                        ..
+                    }) => format!("rank {rank} (process {pid})"),
+                    Some(Process { name, pid, .. }) => format!("{name} (process {pid})"),
+                    None => "a collective, or a rank on another node".to_owned(),
+                };
+                (summary, Facts::Rank { process })
             }
             Subject::Rival(rival) => self.rival(rival, total),
             Subject::Wait(on, outsider) => {
@@ -188,7 +204,23 @@ impl Describer<'_> {
             [tid] => format!("{} (thread {tid})", key.thread_name),
             _ => times(&key.thread_name, tids.len()),
         };
+        let outside_job = threads.iter().any(|&id| self.timeline.threads[id].is_guest);
+        let who = if outside_job {
+            format!("{who}, outside the job")
+        } else {
+            who
+        };
         let summary = match (key.cause, place_in_code) {
+            (Cause::TrainerCompute, place)
+                if self.timeline.start.sampled
+                    && !self.timeline.start.on_cpu
+                    && self.window.start > self.timeline.extent.start =>
+            {
+                format!(
+                    "{}; launches and copies count here too",
+                    place.unwrap_or(who)
+                )
+            }
             (Cause::TrainerTransfer, _) => format!("copies on {who}"),
             (Cause::TrainerGc, Some(place)) => format!("collections in {place}"),
             (Cause::TrainerGil, Some(place)) => format!("held by {who} in {place}"),
@@ -203,6 +235,7 @@ impl Describer<'_> {
                 thread: key.thread_name.clone(),
                 tids,
                 on_trainer,
+                outside_job,
             },
         )
     }
@@ -210,6 +243,9 @@ impl Describer<'_> {
     fn whole(&self, cause: Cause, total: &Total, stalls: usize) -> (String, Facts) {
         let seconds_each = total.seconds / stalls.max(1) as f64;
         let tell = |what| {
+            if stalls == 0 {
+                return format!("{what}s");
+            }
             format!(
                 "{} of {} each",
                 counted(stalls.max(1) as f64, what),

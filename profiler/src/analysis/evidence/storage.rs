@@ -148,6 +148,7 @@ impl Describer<'_> {
         let is_held_back = waited_on_nothing * 2 > Span::total(&waited);
         let limit = self.disk_limit(total, serves).filter(|_| is_held_back);
         let condition = match limit {
+            _ if self.timeline.start.sampled => DiskCondition::Unknown,
             Some(_) => DiskCondition::Throttled,
             None if is_held_back => DiskCondition::Unknown,
             None if neighbours_bytes * 2 > all_bytes => DiskCondition::Neighbour,

@@ -71,7 +71,7 @@ impl Load {
 
 pub fn measure(run: &Run) -> Load {
     let threads = &run.timeline.threads;
-    let workers = run.roles.workers(run.timeline, run.window);
+    let workers = run.workers;
     let lives = workers
         .iter()
         .map(|&id| threads[id].life().clip(run.window).len() as f64);
@@ -92,7 +92,7 @@ pub fn measure(run: &Run) -> Load {
     let mut slices = Vec::new();
     for span in cut(run, alive) {
         let mut slice = Slice::of_trainer(run, span, &explain(run.trainer, span));
-        for &worker in &workers {
+        for &worker in workers {
             let mut pieces = explain(worker, span.clip(threads[worker].life()));
             pieces.retain(|(_, piece)| {
                 !piece
@@ -109,7 +109,7 @@ pub fn measure(run: &Run) -> Load {
     let loaders: BTreeSet<_> = if workers.is_empty() {
         [run.trainer].into()
     } else {
-        workers.into_iter().collect()
+        workers.iter().copied().collect()
     };
     let node_cpus = run.timeline.host.online_cpus().len() as f64;
     let mask = cpus_of(run.timeline, loaders.iter().copied(), moment);
@@ -196,7 +196,11 @@ impl Slice {
         slice.inline = Service::of(&inline);
 
         let threads = &run.timeline.threads;
-        for id in threads.ids() {
+        let is_own = |&id: &ThreadId| {
+            run.roles.serves(threads, id, run.processes)
+                && (!threads[id].is_guest || run.workers.contains(&id))
+        };
+        for id in threads.ids().filter(is_own) {
             let role = run.roles.of(id);
             for segment in threads[id].segments_in(span) {
                 slice.add_cpu_time(role, segment, seconds(segment.span.clip(span).len()));

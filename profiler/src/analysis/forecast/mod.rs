@@ -4,6 +4,8 @@
 mod load;
 mod model;
 
+use std::collections::BTreeSet;
+
 use super::Cause;
 use super::attribution::Attribution;
 use super::report::{CauseReport, DiskCondition, Facts, Fix, Forecast};
@@ -15,6 +17,8 @@ use model::Model;
 const SIZEABLE: f64 = 0.05;
 /// Further workers have to bring at least this much to be worth advising.
 const WORTHWHILE: f64 = 1.05;
+/// Of the gain that one more worker would bring if workers were the only limit.
+const LEAST_RETURN: f64 = 0.4;
 const MOST_WORKERS: usize = 256;
 
 pub struct Run<'a> {
@@ -25,6 +29,8 @@ pub struct Run<'a> {
     pub steps: &'a [Span],
     /// The thread that launches most.
     pub trainer: ThreadId,
+    pub processes: &'a BTreeSet<ThreadId>,
+    pub workers: &'a [ThreadId],
 }
 
 pub fn ceiling(window_s: f64, idle_s: f64) -> Option<Forecast> {
@@ -40,7 +46,7 @@ pub fn forecast(run: &Run, causes: &[CauseReport]) -> (Vec<Forecast>, usize) {
     let causes: Vec<_> = causes
         .iter()
         .filter(sizeable)
-        .filter(|each| each.cause != Cause::Unknown)
+        .filter(|each| !matches!(each.cause, Cause::Unknown | Cause::PeerWait))
         .collect();
     let model = Model {
         load: load::measure(run),
@@ -56,18 +62,32 @@ pub fn forecast(run: &Run, causes: &[CauseReport]) -> (Vec<Forecast>, usize) {
         .collect();
 
     let workers = model.load.workers;
-    if causes.iter().any(|each| each.cause.yields_to_workers()) && model.load.has_loader() {
-        let options: Vec<_> = (workers + 1..=MOST_WORKERS.max(workers + 1))
-            .map(|count| forecast(Fix::Workers(count)))
-            .collect();
-        let best = options
-            .iter()
-            .map(|option| option.speedup)
-            .fold(1.0, f64::max);
-        let enough = options
-            .into_iter()
-            .find(|option| best >= WORTHWHILE && option.speedup * WORTHWHILE >= best);
-        forecasts.push(enough.unwrap_or_else(|| forecast(Fix::Workers((2 * workers).max(1)))));
+    // How an outside service scales is not for the job's own settings to say.
+    let is_own = run
+        .workers
+        .iter()
+        .all(|&id| !run.timeline.threads[id].is_guest);
+    if is_own && causes.iter().any(|each| each.cause.yields_to_workers()) && model.load.has_loader()
+    {
+        let speedup = |count| {
+            if count == workers {
+                1.0
+            } else {
+                model.speedup(Fix::Workers(count))
+            }
+        };
+        let pays = |&count: &usize| {
+            let least = (LEAST_RETURN / count.max(1) as f64).min(WORTHWHILE - 1.0);
+            speedup(count + 1) >= speedup(count) * (1.0 + least)
+        };
+        let enough = (workers..MOST_WORKERS)
+            .take_while(pays)
+            .last()
+            .map(|count| count + 1);
+        let enough = enough.filter(|&count| speedup(count) >= WORTHWHILE);
+        forecasts.push(forecast(Fix::Workers(
+            enough.unwrap_or((2 * workers).max(1)),
+        )));
     }
     (forecasts, workers)
 }

@@ -15,8 +15,9 @@ struct Needs {
     supply: f64,
 }
 
-/// `Fix::Ceiling` stands for no change here.
+/// The ceiling needs no model, so here it stands for no change at all.
 const AS_IT_IS: Fix = Fix::Ceiling;
+const LEAST_CPUS: f64 = 0.01;
 
 fn kept(times: &ByCause, fix: Fix) -> f64 {
     times
@@ -173,6 +174,7 @@ impl Model {
             Some(quota) => (work + other_work.min(trainer)) / quota.max(LEAST_CPUS),
             None => 0.0,
         };
+        // Where the workers are pinned to one CPU, the trainer is free to use another.
         let is_apart = load.masked_cpus < load.node_cpus
             && fix != Fix::Remove(Cause::CpuAffinity)
             && load.masked_cpus <= 1.0;
@@ -192,5 +194,3 @@ impl Model {
         shared.max(in_all).max(under_quota)
     }
 }
-
-const LEAST_CPUS: f64 = 0.01;

@@ -48,7 +48,7 @@ fn setting(dial: f64) -> Setting {
     Setting {
         trust_in_holds: dial.min(1.0),
         cost: LEAST_COST * (GREATEST_COST / LEAST_COST).powf((dial - 1.0).clamp(0.0, 1.0)),
-        kept_idle: (3.0 - dial).min(1.0),
+        kept_idle: (3.0 - dial).clamp(f64::EPSILON, 1.0),
     }
 }
 
@@ -98,7 +98,13 @@ pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted 
             debt = (owed - busy).clamp(-GREATEST_DEBT, GREATEST_DEBT);
         }
         queue.play(signals, stretch.span, chosen, |launch, idle| {
-            fitted.idle_before[launch] += idle;
+            // Work that was not seen does not make the job's own last any longer.
+            let kept = if launch == launches {
+                chosen.kept_idle
+            } else {
+                1.0
+            };
+            fitted.idle_before[launch] += idle / kept;
         });
     }
     // What the tolerance let pass is shared out, so that the total is NVML's.

@@ -13,6 +13,8 @@ use signals::Signals;
 
 /// Launches closer together than this are one burst.
 const SILENCE: Nanos = MILLISECOND;
+/// Long enough for NVML's windows to say what happened in it.
+const SHORTEST_EDGE: Nanos = SECOND / 2;
 
 /// The GPU was idle, and then `thread` launched a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +35,58 @@ pub struct Idle {
     /// Busy time that NVML reported and no launch accounts for.
     pub foreign_work: Nanos,
     pub without_nvml: Nanos,
+}
+
+impl Idle {
+    pub fn of(method: Method, window: Span) -> Self {
+        Self {
+            method,
+            window,
+            excluded: Vec::new(),
+            gaps: Vec::new(),
+            foreign_work: 0,
+            without_nvml: 0,
+        }
+    }
+
+    /// Takes in the time before the first launch and after the last kernel, where that is long. A job
+    /// that was attached to was at work before and after, so a stall at either end counts.
+    pub fn widen(&mut self, watched: Span, observed: &Observed) {
+        let Some((first, last)) = observed.launches.first().zip(observed.launches.last()) else {
+            return;
+        };
+        let edges = [
+            (Span::new(watched.start, self.window.start), first.thread),
+            (Span::new(self.window.end, watched.end), last.thread),
+        ];
+        for (edge, thread) in edges
+            .into_iter()
+            .filter(|(edge, _)| edge.len() >= SHORTEST_EDGE)
+        {
+            let windows =
+                observed.windows[edge.overlapping(observed.windows, |window| window.span)].iter();
+            let (read, idle) = windows.fold((0, 0.0), |(read, idle), window| {
+                let inside = window.span.clip(edge).len();
+                (read + inside, idle + (1.0 - window.busy) * inside as f64)
+            });
+            if read * 2 < edge.len() || !edge.overlapping(observed.missing, |&hole| hole).is_empty()
+            {
+                continue;
+            }
+            let idle = (idle / read as f64 * edge.len() as f64) as Nanos;
+            let span = Span::new(edge.end - idle, edge.end).clip(edge);
+            self.gaps.extend((idle > 0).then_some(Gap {
+                span,
+                thread,
+                within_burst: false,
+            }));
+            self.window = Span::new(
+                self.window.start.min(edge.start),
+                self.window.end.max(edge.end),
+            );
+        }
+        self.gaps.sort_by_key(|gap| gap.span);
+    }
 }
 
 /// What one GPU was given, and what NVML made of it.
@@ -102,7 +156,8 @@ fn horizon(observed: &Observed, last_seen_busy: Nanos) -> Nanos {
         if window.span.start > horizon {
             break;
         }
-        horizon = window.span.end;
+        // A job that goes on launches more after the probes have stopped.
+        horizon = window.span.end.min(observed.recorded_until).max(horizon);
         if window.busy == 0.0 {
             break;
         }

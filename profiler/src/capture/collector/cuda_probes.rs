@@ -12,7 +12,6 @@ use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
 use super::bulk_uprobe::BulkUprobe;
 use super::cuda_symbols::Symbol;
 use super::probes::{OBJECT, program};
-use crate::recording::Call;
 
 const ON_CALL: &str = "cuda_call";
 const ON_RETURN: &str = "cuda_return";
@@ -56,7 +55,7 @@ impl CudaProbes {
         for (name, bulk) in &self.in_use {
             let points: Vec<_> = symbols
                 .iter()
-                .filter(|(symbol, _)| *name == ON_CALL || symbol.call() != Call::Launch)
+                .filter(|(symbol, _)| *name == ON_CALL || symbol.may_wait())
                 .map(|&(symbol, offset)| (offset, symbol.cookie()))
                 .collect();
             if let Some(bulk) = bulk.as_ref().filter(|_| !points.is_empty()) {

@@ -26,12 +26,14 @@ const FUNCTIONS: &[(&str, Call, u8)] = &[
     ("cuEventSynchronize", Call::WaitForEvent, NO_STREAM),
     ("cuMemcpyDtoHAsync_v2", Call::Copy, ARG4),
     ("cuMemcpyHtoDAsync_v2", Call::Copy, ARG4),
-    ("cuMemcpyDtoDAsync_v2", Call::Copy, ARG4),
+    ("cuMemcpyDtoDAsync_v2", Call::CopyOnDevice, ARG4),
     ("cuMemcpyAsync", Call::Copy, ARG4),
     ("cuMemcpyBatchAsync", Call::Copy, NO_STREAM),
     ("cuMemcpyDtoH_v2", Call::BlockingCopy, NO_STREAM),
     ("cuMemcpyHtoD_v2", Call::Copy, NO_STREAM),
     ("cuMemcpy", Call::Copy, NO_STREAM),
+    ("cuCtxSetCurrent", Call::SetContext, NO_STREAM),
+    ("cuDevicePrimaryCtxRetain", Call::RetainDevice, NO_STREAM),
 ];
 const VARIANTS: usize = PER_THREAD.len() + 1;
 
@@ -75,6 +77,13 @@ impl Symbol {
         self.function().1
     }
 
+    pub fn may_wait(self) -> bool {
+        !matches!(
+            self.call(),
+            Call::Launch | Call::CopyOnDevice | Call::SetContext | Call::RetainDevice
+        )
+    }
+
     pub fn cookie(self) -> u64 {
         u64::from(self.0) << 8 | u64::from(self.function().2)
     }
@@ -91,11 +100,12 @@ impl Symbol {
         }
     }
 
-    /// The kernel or graph that a launch runs.
-    pub fn launched(self, args: [u64; 3]) -> u64 {
+    /// The kernel or graph that a launch runs, or the context or device that is chosen.
+    pub fn subject(self, args: [u64; 3]) -> u64 {
         match self.function() {
             (_, Call::Launch, LAUNCH_CONFIG) => args[1],
-            (_, Call::Launch, _) => args[0],
+            (_, Call::Launch | Call::SetContext, _) => args[0],
+            (_, Call::RetainDevice, _) => (args[1] as u32).into(),
             _ => 0,
         }
     }

@@ -3,19 +3,22 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+use std::path::PathBuf;
+
 use aya::maps::{MapData, PerCpuArray};
 use bytemuck::Pod;
 
 use super::cuda_symbols::Symbol;
 use super::kernel_stacks::KernelStacks;
-use super::places::Places;
-use super::syscalls::Syscalls;
 use super::uprobes::Attacher;
 use super::wire::{self, counter, party, state, tag, target};
+use crate::capture::places::Places;
+use crate::capture::selection::parent_of;
+use crate::capture::syscalls::Syscalls;
 use crate::capture::{now, text_of};
 use crate::recording::{
-    Batch, Call, Change, CpuSample, CudaCall, DiskRequest, Loss, Operation, Outsider, Party, Peer,
-    State, Target, TaskChange, Turn,
+    Batch, Call, Change, CpuSample, CudaCall, DiskRequest, File, Loss, Operation, Outsider, Party,
+    Peer, State, Target, TaskChange, Turn,
 };
 
 pub struct Decoder {
@@ -28,6 +31,8 @@ pub struct Decoder {
     cuda_users: HashSet<u32>,
     /// Forks of a process that had used CUDA. They inherit the library but cannot use it.
     barred_from_cuda: HashSet<u32>,
+    /// With all that they start. Their use of a GPU is not the job's.
+    guests: HashSet<u32>,
     counters: PerCpuArray<MapData, u64>,
     /// Everything that was lost up to some time.
     lost: Loss,
@@ -36,19 +41,19 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(
         stacks: KernelStacks,
-        places: Places,
         counters: PerCpuArray<MapData, u64>,
         attacher: Attacher,
     ) -> Self {
         Self {
             stacks,
-            places,
-            syscalls: Syscalls::new(),
+            places: Places::default(),
+            syscalls: Syscalls::default(),
             attacher,
             outsiders: HashMap::new(),
             process_of: HashMap::new(),
             cuda_users: HashSet::new(),
             barred_from_cuda: HashSet::new(),
+            guests: HashSet::new(),
             counters,
             lost: Loss {
                 to: now(),
@@ -61,12 +66,43 @@ impl Decoder {
         match parse::<u32>(event) {
             tag::TURN => self.turn(&parse(event), batch),
             tag::SAMPLE => batch.cpu_samples.push(self.sample(&parse(event))),
-            tag::FILE => self.places.record_file(&parse(event), batch),
+            tag::FILE => self.file(&parse(event), batch),
             tag::SOCKET => batch.peers.push(peer(&parse(event))),
             tag::CUDA_CALL | tag::CUDA_RETURN => self.cuda_call(&parse(event), batch),
             tag::DISK_REQUEST => self.disk_request(&parse(event), batch),
             _ => self.task_change(&parse(event), batch),
         }
+    }
+
+    pub fn is_in_job(&self, pid: u32) -> bool {
+        self.process_of.contains_key(&pid) && !self.guests.contains(&pid)
+    }
+
+    pub fn is_guest(&self, pid: u32) -> bool {
+        self.guests.contains(&pid)
+    }
+
+    fn file(&mut self, event: &wire::File, batch: &mut Batch) {
+        let names = event
+            .names
+            .get(..event.names_len as usize)
+            .unwrap_or_default();
+        let names = names
+            .rsplit(|&byte| byte == 0)
+            .filter(|name| !name.is_empty());
+        let mut within = PathBuf::from(if event.complete == 0 { "…" } else { "/" });
+        within.extend(names.map(text_of));
+        let (path, mount) =
+            self.places
+                .place_on_device(event.pid, event.device, event.mount, &within, batch);
+        batch.files.push(File {
+            key: event.key,
+            path,
+            mount,
+            disk: event.disk,
+            is_directory: event.is_directory != 0,
+        });
+        self.places.record_disk(event.disk, batch);
     }
 
     pub fn count_losses(&mut self, batch: &mut Batch) {
@@ -102,6 +138,7 @@ impl Decoder {
             bytes_read: event.bytes[0],
             bytes_written: event.bytes[1],
             bytes_fetched: event.bytes[2],
+            unfinished: event.unfinished != 0,
             ..Turn::default()
         };
         let mut runnable_since = event.stopped;
@@ -121,7 +158,9 @@ impl Decoder {
         }
         turn.queued_ns = event.resumed.saturating_sub(runnable_since);
         turn.throttled_ns = event.throttled_ns.min(turn.queued_ns);
-        (turn.rival, turn.rival_id) = self.party(&event.rival, batch);
+        if !turn.unfinished {
+            (turn.rival, turn.rival_id) = self.party(&event.rival, batch);
+        }
         turn.set_successor(party_of(event.successor));
         batch.turns.push(turn);
     }
@@ -161,7 +200,7 @@ impl Decoder {
         let (tid, pid) = (event.tid, event.pid);
         let change = match event.tag {
             tag::CODE_MAPPED => {
-                if !self.barred_from_cuda.contains(&pid) {
+                if !self.barred_from_cuda.contains(&pid) && !self.is_guest(pid) {
                     self.attacher.scan(pid);
                 }
                 return;
@@ -173,8 +212,23 @@ impl Decoder {
                 if tid == pid && inherits {
                     self.barred_from_cuda.insert(pid);
                 }
+                if self.guests.contains(parent) {
+                    self.guests.insert(pid);
+                }
                 self.process_of.insert(tid, pid);
                 Change::Fork
+            }
+            tag::FOUND => {
+                if tid == pid {
+                    self.attacher.scan(pid);
+                }
+                self.process_of.insert(tid, pid);
+                Change::Found
+            }
+            tag::FOUND_GUEST => {
+                self.guests.insert(pid);
+                self.process_of.insert(tid, pid);
+                Change::FoundGuest
             }
             tag::EXEC => {
                 self.cuda_users.remove(&pid);
@@ -187,6 +241,7 @@ impl Decoder {
                 if tid == pid {
                     self.cuda_users.remove(&pid);
                     self.barred_from_cuda.remove(&pid);
+                    self.guests.remove(&pid);
                     self.attacher.release(pid);
                 }
                 Change::Exit
@@ -199,8 +254,12 @@ impl Decoder {
             tid,
             pid,
             host_pid: event.host_pid,
-            parent: event.parent,
-            thread_pointer: if change == Change::Fork && tid != pid {
+            parent: if change == Change::Found && tid == pid {
+                parent_of(pid).unwrap_or(0)
+            } else {
+                event.parent
+            },
+            thread_pointer: if change.is_arrival() && tid != pid {
                 event.thread_pointer
             } else {
                 0
@@ -225,7 +284,7 @@ impl Decoder {
             self.cuda_users.insert(event.pid);
             call.set_call(symbol.call());
             call.stream = symbol.stream(event.stream, event.tid);
-            call.function = symbol.launched(event.args);
+            call.function = symbol.subject(event.args);
             call.bytes = symbol.bytes(event.args);
         }
         batch.cuda_calls.push(call);

@@ -25,17 +25,49 @@ const ESSENTIAL: &[Wanted] = &[
     (Field::IdsLevel, 4, &["pid.level"]),
     (Field::IdsNumbers, 0, &["pid.numbers"]),
     (Field::MemoryCodePages, 8, &["mm_struct.exec_vm"]),
+    (Field::TaskLeader, 8, &["task_struct.group_leader"]),
+    (Field::TaskCredentials, 8, &["task_struct.real_cred"]),
+    (Field::CredentialsUser, 4, &["cred.uid"]),
+    (Field::RegsStack, 8, &["pt_regs.sp"]),
+];
+
+const X86_64: &[Wanted] = &[
     (Field::RegsSyscall, 8, &["pt_regs.orig_ax"]),
     (Field::RegsArg1, 8, &["pt_regs.di"]),
     (Field::RegsArg2, 8, &["pt_regs.si"]),
     (Field::RegsArg3, 8, &["pt_regs.dx"]),
     (Field::RegsArg4, 8, &["pt_regs.r10"]),
     (Field::RegsArg5, 8, &["pt_regs.r8"]),
+    (Field::RegsCallArg1, 8, &["pt_regs.di"]),
     (Field::RegsCallArg4, 8, &["pt_regs.cx"]),
     (Field::RegsInstruction, 8, &["pt_regs.ip"]),
     (Field::TaskThreadPointer, 8, &["task_struct.thread.fsbase"]),
-    (Field::RegsStack, 8, &["pt_regs.sp"]),
 ];
+
+const AARCH64: &[Wanted] = &[
+    (Field::RegsSyscall, 4, &["pt_regs.syscallno"]),
+    (Field::RegsArg1, 8, &["pt_regs.orig_x0"]),
+    (Field::RegsArg2, 8, &["pt_regs.regs.1"]),
+    (Field::RegsArg3, 8, &["pt_regs.regs.2"]),
+    (Field::RegsArg4, 8, &["pt_regs.regs.3"]),
+    (Field::RegsArg5, 8, &["pt_regs.regs.4"]),
+    (Field::RegsCallArg1, 8, &["pt_regs.regs.0"]),
+    (Field::RegsCallArg4, 8, &["pt_regs.regs.3"]),
+    (Field::RegsInstruction, 8, &["pt_regs.pc"]),
+    (
+        Field::TaskThreadPointer,
+        8,
+        &["task_struct.thread.uw.tp_value"],
+    ),
+];
+
+/// The registers, and the place of a ninth argument: on x86-64, past the return address and the
+/// seventh and eighth.
+const ARCHITECTURE: (&[Wanted], u32) = if cfg!(target_arch = "aarch64") {
+    (AARCH64, 0)
+} else {
+    (X86_64, 24)
+};
 
 const IO_WAIT: &str = "task_struct.in_iowait";
 
@@ -55,6 +87,14 @@ const OPTIONAL: &[(&str, &[Wanted])] = &[
                 &["file.f_path.dentry", "file.__f_path.dentry"],
             ),
             (Field::FilePrivate, 8, &["file.private_data"]),
+            (
+                Field::FileMount,
+                8,
+                &["file.f_path.mnt", "file.__f_path.mnt"],
+            ),
+            (Field::LookupMount, 8, &["nameidata.path.mnt"]),
+            (Field::MountInner, 0, &["mount.mnt"]),
+            (Field::MountId, 4, &["mount.mnt_id"]),
             (Field::InodeMode, 2, &["inode.i_mode"]),
             (Field::InodeNumber, 8, &["inode.i_ino"]),
             (Field::InodeGeneration, 4, &["inode.i_generation"]),
@@ -123,6 +163,11 @@ const INCIDENTAL: &[Wanted] = &[
             "cfs_rq.throttled_clock_task_time",
         ],
     ),
+    (
+        Field::TaskPreemptCount,
+        4,
+        &["task_struct.thread_info.preempt.count"],
+    ),
     (Field::RequestDisk, 8, &["request.rq_disk"]),
     (Field::SockPeerV6, 16, &["sock_common.skc_v6_daddr"]),
 ];
@@ -135,9 +180,12 @@ const PATH_TO_RUN_QUEUE: &[Wanted] = &[
 pub fn fill(config: &mut Config, warnings: &mut Vec<String>) -> Result<()> {
     let types = KernelTypes::read()?;
     let unsupported =
-        |name| format!("this kernel has no {name}; whyidle needs Linux 5.15 or later on x86-64");
+        |name| format!("this kernel has no {name}; whyidle needs Linux 5.15 or later");
     config.offsets.fill(MISSING);
-    set_group(config, &types, ESSENTIAL).map_err(|name| anyhow::anyhow!(unsupported(name)))?;
+    for group in [ESSENTIAL, ARCHITECTURE.0] {
+        set_group(config, &types, group).map_err(|name| anyhow::anyhow!(unsupported(name)))?;
+    }
+    config.ninth_argument = ARCHITECTURE.1;
     let io_wait = types
         .member(IO_WAIT)
         .with_context(|| unsupported(IO_WAIT))?;
@@ -156,6 +204,7 @@ pub fn fill(config: &mut Config, warnings: &mut Vec<String>) -> Result<()> {
     let reachable = set_group(config, &types, PATH_TO_RUN_QUEUE).ok();
     match reachable.and_then(|()| preempt_count_distance(&types)) {
         Some(distance) => config.preempt_count_distance = distance,
+        None if config.offsets[Field::TaskPreemptCount as usize] != MISSING => {}
         None => warnings.push(
             "this kernel does not show whether a wake-up came from an interrupt, so a time-out \
              may be taken for a hand-over between threads"
@@ -197,10 +246,12 @@ mod tests {
 
     #[test]
     fn every_field_is_looked_up_exactly_once() {
-        let optional = OPTIONAL.iter().map(|(_, group)| *group);
-        let groups = optional.chain([ESSENTIAL, INCIDENTAL, PATH_TO_RUN_QUEUE]);
-        let mut fields: Vec<_> = groups.flatten().map(|wanted| wanted.0 as usize).collect();
-        fields.sort_unstable();
-        assert_eq!(fields, (0..FIELD_COUNT).collect::<Vec<_>>());
+        for registers in [X86_64, AARCH64] {
+            let optional = OPTIONAL.iter().map(|(_, group)| *group);
+            let groups = optional.chain([ESSENTIAL, registers, INCIDENTAL, PATH_TO_RUN_QUEUE]);
+            let mut fields: Vec<_> = groups.flatten().map(|wanted| wanted.0 as usize).collect();
+            fields.sort_unstable();
+            assert_eq!(fields, (0..FIELD_COUNT).collect::<Vec<_>>());
+        }
     }
 }

@@ -9,12 +9,16 @@ use aya::programs::{BtfTracePoint, PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Zeroable;
 
+use super::census::Census;
 use super::cuda_probes::CudaProbes;
-use super::syscalls::Syscalls;
 use super::wire::Config;
 use super::{layout, return_hazard};
+use crate::capture::syscalls::Syscalls;
 
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/probes.o");
+#[cfg(target_arch = "x86_64")]
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/aarch64.o");
 
 /// A prime number of microseconds, so that it keeps step with no round-numbered loop.
 const TICK_NS: u64 = 10_103_000;
@@ -26,14 +30,17 @@ const ESSENTIAL_TRACEPOINTS: [&str; 5] = [
     "task_rename",
     "sched_process_fork",
 ];
-const OPTIONAL_TRACEPOINTS: [&str; 3] = [
-    "mm_filemap_add_to_page_cache",
-    "block_rq_complete",
-    "block_rq_issue",
+/// With what each is for.
+const OPTIONAL_TRACEPOINTS: [(&str, &str); 4] = [
+    ("mm_filemap_add_to_page_cache", "storage"),
+    ("block_rq_complete", "storage"),
+    ("block_rq_issue", "storage"),
+    ("netif_rx", "traffic within the node"),
 ];
 
 pub struct Probes {
     pub cuda: CudaProbes,
+    pub census: Census,
     pub events: RingBuf<MapData>,
     pub stacks: StackTraceMap<MapData>,
     pub disks: HashMap<MapData, u32, u8>,
@@ -41,7 +48,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// From here on, whatever the thread `launcher` starts is followed.
+    /// From here on, whatever the thread `launcher` starts is followed, unless it is 0.
     pub fn load(launcher: u32, warnings: &mut Vec<String>) -> Result<Self> {
         Self::try_load(launcher, warnings).map_err(explain)
     }
@@ -64,16 +71,17 @@ impl Probes {
         for name in ESSENTIAL_TRACEPOINTS {
             attach_tracepoint(&mut programs, &btf, name).with_context(|| name)?;
         }
-        for name in OPTIONAL_TRACEPOINTS {
+        for (name, subject) in OPTIONAL_TRACEPOINTS {
             if let Err(error) = attach_tracepoint(&mut programs, &btf, name) {
                 let error = first_line(&error);
                 warnings.push(format!(
-                    "storage is seen in less detail, without {name}: {error}"
+                    "{subject} is seen in less detail, without {name}: {error}"
                 ));
             }
         }
 
         Ok(Self {
+            census: Census::load(&mut programs, &btf)?,
             events: take_map(&mut programs, "EVENTS")?,
             stacks: take_map(&mut programs, "STACKS")?,
             disks: take_map(&mut programs, "DISKS")?,
@@ -89,7 +97,7 @@ fn configure(launcher: u32, warnings: &mut Vec<String>) -> Result<Config> {
         pid_namespace_device: namespace.dev(),
         pid_namespace_inode: namespace.ino(),
         launcher,
-        syscall_arguments: Syscalls::new().arguments,
+        syscall_arguments: Syscalls::default().arguments,
         ..Config::zeroed()
     };
     layout::fill(&mut config, warnings)?;
@@ -127,7 +135,7 @@ where
         .try_into()?)
 }
 
-fn take_map<T: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) -> Result<T> {
+pub fn take_map<T: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) -> Result<T> {
     let found = programs.take_map(name);
     Ok(found
         .with_context(|| format!("no map {name}"))?

@@ -71,6 +71,16 @@ impl Hierarchies {
         limits
     }
 
+    pub fn throttled_periods(&self, cgroup: &str) -> Option<u64> {
+        let hierarchy = self.with("cpu").or(self.with(""))?;
+        let within = Path::new(cgroup).strip_prefix(&hierarchy.root).ok()?;
+        let statistics =
+            std::fs::read_to_string(hierarchy.mount_point.join(within).join("cpu.stat")).ok()?;
+        statistics
+            .lines()
+            .find_map(|line| line.strip_prefix("nr_throttled ")?.parse().ok())
+    }
+
     fn with(&self, controller: &str) -> Option<&Hierarchy> {
         self.0
             .iter()

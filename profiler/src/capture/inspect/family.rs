@@ -9,8 +9,9 @@ pub struct Process {
     /// Shared with the process that it was forked from, until either calls exec. Processes with the
     /// same image have their code and their interpreter at the same addresses.
     pub image: u64,
-    /// The `pthread_self` of each thread but the first.
+    /// The `pthread_self` of each thread but the first, or 0 where that is not known.
     pub threads: BTreeMap<u32, u64>,
+    pub is_guest: bool,
 }
 
 #[derive(Default)]
@@ -31,10 +32,17 @@ impl Family {
                     self.begin(pid, image);
                 }
                 Change::Exec => self.begin(pid, None),
-                Change::Fork => {
+                arrival @ (Change::Fork | Change::Found | Change::FoundGuest) => {
+                    // A census may meet a thread before its process.
+                    if arrival != Change::Fork && !self.processes.contains_key(&pid) {
+                        self.begin(pid, None);
+                    }
                     self.process_of.insert(tid, pid);
                     if let Some(process) = self.processes.get_mut(&pid) {
-                        process.threads.insert(tid, change.thread_pointer);
+                        process.is_guest |= arrival == Change::FoundGuest;
+                        process
+                            .threads
+                            .extend((tid != pid).then_some((tid, change.thread_pointer)));
                     }
                 }
                 Change::Exit => {

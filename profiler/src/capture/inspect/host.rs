@@ -1,16 +1,16 @@
-//! Notes which CPUs and limits the job has, and how idle the node's CPUs are.
+//! Notes which ranks, CPUs and limits the job has, and how idle the node's CPUs are.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use super::Inspector;
 use super::cgroups::Hierarchies;
 use super::family::Family;
+use super::{Inspector, identity};
 use crate::capture::now;
-use crate::recording::{Affinity, Batch, CpuIdleness, Limits};
+use crate::recording::{Affinity, Batch, Change, CpuIdleness, Limits, Throttling};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
@@ -23,6 +23,16 @@ pub struct Allowances {
 }
 
 impl Inspector for Allowances {
+    fn learn(&mut self, news: &mut Batch, _: &Family, found: &mut Batch) {
+        let new_programs = news.tasks.iter().filter(|task| {
+            task.tid == task.pid
+                && matches!(task.change(), Change::Exec | Change::Found | Change::Fork)
+        });
+        found
+            .identities
+            .extend(new_programs.filter_map(|task| identity::of(task.pid)));
+    }
+
     fn look(&mut self, family: &Family, found: &mut Batch) -> Duration {
         let time = now();
         let hierarchies = self.hierarchies.get_or_insert_with(Hierarchies::mounted);
@@ -58,6 +68,19 @@ impl Inspector for Allowances {
             }
             self.limits.insert(pid, limits.clone());
         }
+        let quotas: BTreeSet<_> = by_membership
+            .values()
+            .filter_map(|limits| Some(&limits.cpu.as_ref()?.cgroup))
+            .collect();
+        found
+            .throttlings
+            .extend(quotas.into_iter().filter_map(|cgroup| {
+                Some(Throttling {
+                    time,
+                    cgroup: cgroup.clone(),
+                    periods: hierarchies.throttled_periods(cgroup)?,
+                })
+            }));
         let statistics = std::fs::read_to_string("/proc/stat").unwrap_or_default();
         let (cpus, idle_ms) = statistics.lines().filter_map(idle_time).unzip();
         found.cpu_idleness.push(CpuIdleness {

@@ -1,20 +1,24 @@
-//! Looks into the job's processes from outside, with the user's own rights and without ever
-//! stopping them. Any of it may be slow or stuck, so it runs on threads that nothing joins.
+//! Looks into the job's processes from outside, with their owner's rights to files and without
+//! ever stopping them. Any of it may be slow or stuck, so it runs on threads that nothing joins.
 
 mod cgroups;
 mod collector_flag;
 mod family;
 mod host;
+mod identity;
+mod namer;
 mod native;
 mod python;
+mod rights;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::recording::Batch;
+use crate::recording::{Batch, Start};
 use family::Family;
+pub use identity::rank_in;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -37,7 +41,7 @@ pub struct Inspectors {
 impl Inspectors {
     pub fn start(batches: &mpsc::Sender<Batch>) -> Self {
         let (alive, running) = mpsc::channel(1);
-        let start = |make: fn() -> Box<dyn Inspector>| {
+        let start = |make: Box<dyn FnOnce() -> Box<dyn Inspector> + Send>| {
             let (news, incoming) = std::sync::mpsc::channel();
             let (batches, alive) = (batches.clone(), alive.clone());
             std::thread::spawn(move || {
@@ -46,10 +50,11 @@ impl Inspectors {
             });
             news
         };
+        let namer = namer::Namer::start(batches.clone(), alive.clone());
         Self {
-            python: start(|| Box::new(python::Stacks::new())),
-            host: start(|| Box::<host::Allowances>::default()),
-            native: start(|| Box::<native::Symbols>::default()),
+            python: start(Box::new(|| Box::new(python::Stacks::new()))),
+            host: start(Box::new(|| Box::<host::Allowances>::default())),
+            native: start(Box::new(|| Box::new(native::Symbols::new(namer)))),
             running,
         }
     }
@@ -67,6 +72,14 @@ impl Inspectors {
         news.cpu_samples = std::mem::take(&mut batch.cpu_samples);
         news.cuda_calls.extend(batch.cuda_calls.first());
         let _ = self.native.send(news);
+    }
+
+    /// For a job that will make no CUDA call to show that its start-up is over.
+    pub fn name_symbols_from_now(&self) {
+        let _ = self.native.send(Batch {
+            starts: vec![Start::default()],
+            ..Batch::default()
+        });
     }
 
     pub async fn stop(mut self) {

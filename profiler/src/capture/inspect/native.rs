@@ -1,39 +1,65 @@
-//! Gives CPU samples their native library and symbol, while the process is still there to ask.
+//! Gives CPU samples their native library, while the process is still there to ask.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::sync::Arc;
 use std::time::Duration;
-
-use blazesym::symbolize::source::{Process, Source};
-use blazesym::symbolize::{Input, Symbolizer};
-use procfs::process::{MMapPath, MemoryMaps};
 
 use super::Inspector;
 use super::family::Family;
-use crate::recording::{Batch, CpuSample, NativeSymbol};
+use super::namer::{Namer, Request};
+use super::rights::as_owner_of;
+use crate::recording::{Batch, Change, CpuSample, NativeSymbol};
 
 const MOST_REMEMBERED_ADDRESSES: usize = 200_000;
-const LONGEST_NAME: usize = 200;
+/// Compilers start functions on such a boundary, so addresses between two share a symbol.
+const ALIGNMENT: u64 = 16;
 
-#[derive(Default)]
+/// Device and inode.
+type FileId = (String, u64);
+
 pub struct Symbols {
     /// Reading a framework's symbol tables is costly, and start-up needs none of them.
-    gpu_in_use: bool,
-    symbolizer: Symbolizer,
+    is_needed: bool,
+    namer: Namer,
+    files: HashMap<FileId, Option<Arc<File>>>,
+    code: HashMap<u32, Vec<Mapping>>,
     by_address: HashMap<(u32, u64), u32>,
-    by_name: HashMap<(String, String), u32>,
+    by_offset: HashMap<(FileId, u64), u32>,
+    last_id: u32,
+}
+
+fn place_of(sample: &CpuSample) -> (u32, u64) {
+    (sample.pid, sample.address / ALIGNMENT * ALIGNMENT)
 }
 
 impl Inspector for Symbols {
     fn learn(&mut self, news: &mut Batch, _: &Family, found: &mut Batch) {
-        self.gpu_in_use |= !news.cuda_calls.is_empty();
-        if self.by_address.len() >= MOST_REMEMBERED_ADDRESSES {
+        self.is_needed |= !news.cuda_calls.is_empty() || !news.starts.is_empty();
+        if self.by_address.len().max(self.by_offset.len()) >= MOST_REMEMBERED_ADDRESSES {
             self.by_address.clear();
+            self.by_offset.clear();
+        }
+        for task in news
+            .tasks
+            .iter()
+            .filter(|task| task.tid == task.pid && task.change() != Change::Rename)
+        {
+            if self.code.remove(&task.pid).is_some() {
+                self.by_address.retain(|&(pid, _), _| pid != task.pid);
+            }
         }
         let mut unseen: BTreeMap<u32, Vec<u64>> = BTreeMap::new();
-        for sample in news.cpu_samples.iter().filter(|_| self.gpu_in_use) {
-            if !self.by_address.contains_key(&(sample.pid, sample.address)) {
-                unseen.entry(sample.pid).or_default().push(sample.address);
+        for (pid, address) in news
+            .cpu_samples
+            .iter()
+            .filter(|_| self.is_needed)
+            .map(place_of)
+        {
+            if !self.by_address.contains_key(&(pid, address)) {
+                unseen.entry(pid).or_default().push(address);
             }
         }
         for (pid, addresses) in unseen {
@@ -41,79 +67,129 @@ impl Inspector for Symbols {
         }
         found
             .cpu_samples
-            .extend(news.cpu_samples.iter().map(|sample| {
-                CpuSample {
-                    symbol: self
-                        .by_address
-                        .get(&(sample.pid, sample.address))
-                        .copied()
-                        .unwrap_or(0),
-                    address: 0,
-                    ..*sample
-                }
+            .extend(news.cpu_samples.iter().map(|sample| CpuSample {
+                symbol: self.by_address.get(&place_of(sample)).copied().unwrap_or(0),
+                address: 0,
+                ..*sample
             }));
     }
 
     fn look(&mut self, family: &Family, _: &mut Batch) -> Duration {
         self.by_address
             .retain(|(pid, _), _| family.processes.contains_key(pid));
+        self.code
+            .retain(|pid, _| family.processes.contains_key(pid));
         Duration::from_secs(5)
     }
 }
 
 impl Symbols {
-    fn resolve(&mut self, pid: u32, addresses: &[u64], found: &mut Batch) {
-        let source = Source::Process(Process {
-            debug_syms: false,
-            perf_map: false,
-            // Those links are for root alone.
-            map_files: false,
-            ..Process::new(pid.into())
-        });
-        let Ok(symbols) = self
-            .symbolizer
-            .symbolize(&source, Input::AbsAddr(addresses))
-        else {
-            return;
-        };
-        let mut maps = None;
-        for (&address, symbol) in addresses.iter().zip(symbols) {
-            let symbol = symbol.into_sym();
-            let module = symbol.as_ref().and_then(|symbol| symbol.module.as_deref());
-            let library = module.map(PathBuf::from).or_else(|| {
-                let read = || procfs::process::Process::new(pid as i32).ok()?.maps().ok();
-                library_at(maps.get_or_insert_with(read).as_ref()?, address)
-            });
-            let Some(library) = library.as_deref().and_then(|path| path.file_name()) else {
-                continue;
-            };
-            let name = symbol.map_or(String::new(), |symbol| {
-                symbol.name.chars().take(LONGEST_NAME).collect()
-            });
-            let next_id = self.by_name.len() as u32 + 1;
-            let entry = self
-                .by_name
-                .entry((library.to_string_lossy().into_owned(), name));
-            let id = *entry.or_insert_with_key(|(library, name)| {
-                found.native_symbols.push(NativeSymbol {
-                    id: next_id,
-                    library: library.clone(),
-                    name: name.clone(),
-                });
-                next_id
-            });
-            self.by_address.insert((pid, address), id);
+    pub fn new(namer: Namer) -> Self {
+        Self {
+            is_needed: false,
+            namer,
+            files: HashMap::new(),
+            code: HashMap::new(),
+            by_address: HashMap::new(),
+            by_offset: HashMap::new(),
+            last_id: 0,
         }
+    }
+
+    fn resolve(&mut self, pid: u32, addresses: &[u64], found: &mut Batch) {
+        let mut code = self.code.remove(&pid).unwrap_or_default();
+        let is_known = |address| code.iter().any(|mapping| mapping.range.contains(address));
+        if !addresses.iter().all(is_known) {
+            let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+            code = String::from_utf8_lossy(&maps)
+                .lines()
+                .filter_map(Mapping::of_code)
+                .collect();
+        }
+        for &address in addresses {
+            let mapping = code.iter().find(|mapping| mapping.range.contains(&address));
+            if let Some(mapping) = mapping.filter(|mapping| mapping.path.starts_with('/')) {
+                let id = self.id_of(
+                    pid,
+                    mapping,
+                    address - mapping.range.start + mapping.offset,
+                    found,
+                );
+                self.by_address.insert((pid, address), id);
+            }
+        }
+        self.code.insert(pid, code);
+    }
+
+    fn id_of(&mut self, pid: u32, mapping: &Mapping, offset: u64, found: &mut Batch) -> u32 {
+        let file_id = (mapping.device.clone(), mapping.inode);
+        *self
+            .by_offset
+            .entry((file_id.clone(), offset))
+            .or_insert_with(|| {
+                self.last_id += 1;
+                let library = mapping
+                    .path
+                    .rsplit('/')
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned();
+                let symbol = NativeSymbol {
+                    id: self.last_id,
+                    library,
+                    name: String::new(),
+                };
+                found.native_symbols.push(symbol.clone());
+                let open = || as_owner_of(pid, || mapping.open(pid))?.map(Arc::new);
+                if let Some(file) = self.files.entry(file_id).or_insert_with(open).clone() {
+                    self.namer.ask(Request {
+                        symbol,
+                        file,
+                        offset,
+                    });
+                }
+                self.last_id
+            })
     }
 }
 
-/// A stripped library is still worth naming.
-fn library_at(maps: &MemoryMaps, address: u64) -> Option<PathBuf> {
-    let map = maps
-        .iter()
-        .find(|map| (map.address.0..map.address.1).contains(&address))?;
-    match &map.pathname {
-        MMapPath::Path(path) => Some(path.clone()),
-        _ => None,
+/// A line of `/proc/PID/maps`.
+struct Mapping {
+    range: Range<u64>,
+    offset: u64,
+    device: String,
+    inode: u64,
+    path: String,
+}
+
+impl Mapping {
+    fn of_code(line: &str) -> Option<Self> {
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let mut columns = line.splitn(6, ' ');
+        let (start, end) = columns.next()?.split_once('-')?;
+        columns
+            .next()
+            .filter(|permissions| permissions.contains('x'))?;
+        Some(Self {
+            range: hex(start)?..hex(end)?,
+            offset: hex(columns.next()?)?,
+            device: columns.next()?.to_owned(),
+            inode: columns.next()?.parse().ok()?,
+            path: columns.next().unwrap_or_default().trim_start().to_owned(),
+        })
+    }
+
+    /// In a container the same path may lead to another file here.
+    fn open(&self, pid: u32) -> Option<File> {
+        let is_mapped = |found: Metadata| found.is_file() && found.ino() == self.inode;
+        let paths = [format!("/proc/{pid}/root{}", self.path), self.path.clone()];
+        let path = paths
+            .iter()
+            .find(|path| std::fs::metadata(path).is_ok_and(is_mapped))?;
+        File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+            .ok()
     }
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, Frame, PythonSpy, StackTrace};
 
 use super::Inspector;
 use super::collector_flag::CollectorFlag;
 use super::family::{Family, Process};
+use super::rights::as_owner_of;
 use crate::capture::now;
 use crate::recording::{Batch, PythonFrame, PythonSample, PythonStack};
 
@@ -23,6 +24,12 @@ const FAILED_ATTACHES_WORTH_A_WARNING: u32 = 5;
 const FAILED_READS_WORTH_A_WARNING: u32 = 100;
 /// Both ends of a deeper stack are kept: they say what runs, and on whose behalf.
 const DEEPEST_STACK: usize = 96;
+/// On arm64 the thread pointer is at the end of what `pthread_self` points to.
+const THREAD_POINTER_OFFSET: u64 = if cfg!(target_arch = "aarch64") {
+    4096
+} else {
+    0
+};
 const MOST_REMEMBERED_STACKS: usize = 50_000;
 
 struct Interpreter {
@@ -80,10 +87,11 @@ impl Stacks {
         interpreter.failures_in_a_row = 0;
         // Python's own note of a thread's id is missing before 3.11 and stale after a fork.
         let tid_of = |trace: &StackTrace| {
-            let mut threads = process.threads.iter();
-            threads
-                .find(|&(_, &pointer)| pointer == trace.thread_id)
-                .map(|(&tid, _)| tid)
+            let is_its = |&(&tid, &pointer): &(&u32, &u64)| match pointer {
+                0 => trace.os_thread_id == Some(tid.into()),
+                _ => pointer.wrapping_sub(trace.thread_id) <= THREAD_POINTER_OFFSET,
+            };
+            process.threads.iter().find(is_its).map(|(&tid, _)| tid)
         };
         // The oldest thread comes last. Others that are not known yet have only just started.
         let first_thread = traces.iter().rposition(|trace| tid_of(trace).is_none());
@@ -145,7 +153,9 @@ impl Inspector for Stacks {
                     wait: FIRST_RETRY,
                     next_try: Instant::now() + FIRST_RETRY,
                 });
-            image.try_to_attach(pid, found);
+            // Yama keeps a user from processes that are not its descendants, which is no news.
+            let mut unsaid = Batch::default();
+            image.try_to_attach(pid, if process.is_guest { &mut unsaid } else { found });
         }
         let started = Instant::now();
         for (&pid, process) in &family.processes {
@@ -197,7 +207,10 @@ impl Interpreter {
             collect_thread_names: false,
             ..Config::default()
         };
-        let spy = without_panic(|| PythonSpy::new(pid as i32, &config))?;
+        let spy = as_owner_of(pid, || {
+            without_panic(|| PythonSpy::new(pid as i32, &config))
+        })
+        .context("it has exited")??;
         Ok(Self {
             collector: CollectorFlag::find(&spy),
             spy,

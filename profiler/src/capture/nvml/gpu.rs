@@ -6,12 +6,14 @@ use nvml_wrapper::enum_wrappers::device::Sampling;
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 
+use super::monitor::Monitor;
 use crate::capture::{now, read_clock};
 use crate::recording::{Batch, GpuReadings, Reading};
 
 pub struct Gpu {
     device: Device<'static>,
     identity: GpuReadings,
+    monitor: Option<Monitor>,
     polls: Vec<Reading>,
     /// The newest sample's own stamp, on whichever clock the driver uses.
     cursor: u64,
@@ -19,16 +21,55 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(index: u32, device: Device<'static>) -> Self {
+    /// The GPU itself, or its MIG instances if it is divided.
+    pub fn all_of(index: u32, device: Device<'static>) -> Vec<Self> {
+        let is_divided = device.mig_mode().is_ok_and(|mode| mode.current != 0);
+        let slots = 0..device
+            .mig_device_count()
+            .ok()
+            .filter(|_| is_divided)
+            .unwrap_or(0);
+        let instance = |slot| {
+            let instance = device.mig_device_by_index(slot).ok()?;
+            Some(Self::new(
+                index,
+                Some(slot),
+                Monitor::of_instance(index, &instance),
+                instance,
+            ))
+        };
+        let instances: Vec<_> = slots.filter_map(instance).collect();
+        if instances.is_empty() {
+            vec![Self::new(
+                index,
+                None,
+                Monitor::of_gpu(index, &device),
+                device,
+            )]
+        } else {
+            instances
+        }
+    }
+
+    fn new(
+        index: u32,
+        mig_index: Option<u32>,
+        monitor: Option<Monitor>,
+        device: Device<'static>,
+    ) -> Self {
         let identity = GpuReadings {
-            uuid: device.uuid().unwrap_or_else(|_| format!("index-{index}")),
+            uuid: device
+                .uuid()
+                .unwrap_or_else(|_| format!("index-{index}.{}", mig_index.unwrap_or(0))),
             name: device.name().unwrap_or_else(|_| "unnamed GPU".to_owned()),
             index,
+            mig_index,
             ..GpuReadings::default()
         };
         Self {
             device,
             identity,
+            monitor,
             polls: Vec::new(),
             cursor: 0,
             lost: false,
@@ -50,6 +91,7 @@ impl Gpu {
             polls: std::mem::take(&mut self.polls),
             clock_events: Vec::from_iter(reasons.map(|reasons| reading_now(reasons.bits()))),
             pids: processes.iter().map(|process| process.pid).collect(),
+            activity: Vec::from_iter(self.monitor.as_mut().and_then(Monitor::read)),
             ..self.identity.clone()
         });
         if std::mem::take(&mut self.lost) {

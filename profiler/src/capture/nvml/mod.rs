@@ -1,6 +1,7 @@
 //! Reads NVML on a thread of its own. A stuck GPU can hang any call, so nothing ever joins it.
 
 mod gpu;
+mod monitor;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, Sender};
@@ -9,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use crate::recording::Batch;
@@ -23,6 +24,7 @@ const STOP_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Sampler {
     started: Option<oneshot::Receiver<Result<()>>>,
+    listed: watch::Receiver<Vec<u32>>,
     stop: Sender<()>,
     stopped: oneshot::Receiver<()>,
 }
@@ -32,6 +34,7 @@ impl Sampler {
         let (report_start, started) = oneshot::channel();
         let (report_stop, stopped) = oneshot::channel();
         let (stop, stop_requests) = std::sync::mpsc::channel();
+        let (list, listed) = watch::channel(Vec::new());
         std::thread::spawn(move || {
             let nvml = match load(library.as_deref()) {
                 Ok(nvml) => nvml,
@@ -50,6 +53,7 @@ impl Sampler {
                     for gpu in &mut gpus {
                         gpu.report(&mut batch);
                     }
+                    list.send_replace(batch.gpus.iter().flat_map(|gpu| gpu.pids.clone()).collect());
                     if batches.blocking_send(batch).is_err() || stopping {
                         break;
                     }
@@ -61,9 +65,14 @@ impl Sampler {
         });
         Self {
             started: Some(started),
+            listed,
             stop,
             stopped,
         }
+    }
+
+    pub fn listed(&self) -> Vec<u32> {
+        self.listed.borrow().clone()
     }
 
     /// Fails if NVML has failed to start by then.
@@ -108,7 +117,7 @@ fn list_gpus(nvml: &'static Nvml) -> Result<Vec<Gpu>> {
     // The count includes GPUs that this user or container may not open.
     let devices = (0..count).filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)));
     let gpus: Vec<_> = devices
-        .map(|(index, device)| Gpu::new(index, device))
+        .flat_map(|(index, device)| Gpu::all_of(index, device))
         .collect();
     if gpus.is_empty() {
         bail!("the NVIDIA driver shows no GPU that you may use. Check `nvidia-smi -L`");
@@ -120,8 +129,8 @@ fn explain(error: &NvmlError) -> anyhow::Error {
     match error {
         NvmlError::LibloadingError(cause) => anyhow!(
             "no NVIDIA driver found ({cause}). Install the driver, start the container with \
-             `--gpus all`, or add the library's folder to LD_LIBRARY_PATH. `whyidle demo` needs \
-             no GPU"
+             `--gpus all`, or add the library's folder to LD_LIBRARY_PATH. Without a GPU, use `--device cpu`, \
+             or try `whyidle demo`"
         ),
         NvmlError::DriverNotLoaded => anyhow!(
             "the NVIDIA driver is installed but not loaded. Run `sudo modprobe nvidia` and check \

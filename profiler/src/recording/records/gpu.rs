@@ -28,6 +28,12 @@ pub enum Call {
     WaitForContext = 6,
     /// The return of the thread's latest call to the same symbol.
     Return = 7,
+    /// The thread's later calls go to the context in `function`.
+    SetContext = 8,
+    /// The process asks for the context of the device whose CUDA ordinal is in `function`.
+    RetainDevice = 9,
+    /// Never waits for earlier work, though a full queue may hold it up.
+    CopyOnDevice = 10,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -73,6 +79,27 @@ pub struct GpuReadings {
     pub clock_events: Vec<Reading>,
     #[prost(uint32, repeated, tag = "7")]
     pub pids: Vec<u32>,
+    /// Which MIG instance of the GPU at `index` this is.
+    #[prost(uint32, optional, tag = "8")]
+    pub mig_index: Option<u32>,
+    #[prost(message, repeated, tag = "9")]
+    pub activity: Vec<GpuActivity>,
+}
+
+/// From the performance monitor of Hopper and later, in percent.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct GpuActivity {
+    #[prost(uint64, tag = "1")]
+    pub from: u64,
+    #[prost(uint64, tag = "2")]
+    pub to: u64,
+    /// Any work at all.
+    #[prost(float, optional, tag = "3")]
+    pub busy: Option<f32>,
+    #[prost(float, optional, tag = "4")]
+    pub multiprocessors: Option<f32>,
+    #[prost(float, optional, tag = "5")]
+    pub tensor_cores: Option<f32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

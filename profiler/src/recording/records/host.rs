@@ -61,3 +61,14 @@ pub struct CpuIdleness {
     #[prost(uint64, repeated, tag = "3")]
     pub idle_ms: Vec<u64>,
 }
+
+/// In how many periods a cgroup's CPU limit has been reached, since it was made.
+#[derive(Clone, PartialEq, Message)]
+pub struct Throttling {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(string, tag = "2")]
+    pub cgroup: String,
+    #[prost(uint64, tag = "3")]
+    pub periods: u64,
+}

@@ -64,6 +64,8 @@ batch! {
     #[prost(message, repeated, tag = "23")] affinities: Affinity,
     #[prost(message, repeated, tag = "24")] limits: Limits,
     #[prost(message, repeated, tag = "25")] cpu_idleness: CpuIdleness,
+    #[prost(message, repeated, tag = "26")] identities: Identity,
+    #[prost(message, repeated, tag = "27")] throttlings: Throttling,
 }
 
 /// The time during which one chunk was collected. A hole between two means a lost chunk.
@@ -89,6 +91,15 @@ pub struct Start {
     pub kernel: String,
     #[prost(string, tag = "6")]
     pub whyidle_version: String,
+    /// Threads were sampled through `/proc`, without probes.
+    #[prost(bool, tag = "7")]
+    pub sampled: bool,
+    /// The job was running before the recording began.
+    #[prost(bool, tag = "8")]
+    pub attached: bool,
+    /// The trainer's own computing stands for the device.
+    #[prost(bool, tag = "9")]
+    pub on_cpu: bool,
 }
 
 /// Missing from a recording that was cut short.
@@ -96,7 +107,7 @@ pub struct Start {
 pub struct End {
     #[prost(uint64, tag = "1")]
     pub time: u64,
-    /// As a shell would give it.
+    /// As a shell would give it. It means nothing after attaching.
     #[prost(uint32, tag = "2")]
     pub exit_status: u32,
     /// The CPU time of whyidle's own processes. It leaves out the time spent in probes.

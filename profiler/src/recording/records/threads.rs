@@ -9,6 +9,16 @@ pub enum Change {
     Exec = 2,
     Rename = 3,
     Exit = 4,
+    /// It was already running.
+    Found = 5,
+    /// The same, but outside the job, which kept waiting for it.
+    FoundGuest = 6,
+}
+
+impl Change {
+    pub fn is_arrival(self) -> bool {
+        matches!(self, Self::Fork | Self::Found | Self::FoundGuest)
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -24,7 +34,7 @@ pub struct TaskChange {
     /// The process id in the initial namespace, which is the one that older drivers report.
     #[prost(uint32, tag = "5")]
     pub host_pid: u32,
-    /// The thread that forked this one; 0 for the job's first.
+    /// The thread that forked this one, or a found process's parent; 0 for the job's first.
     #[prost(uint32, tag = "6")]
     pub parent: u32,
     #[prost(string, tag = "7")]
@@ -86,6 +96,8 @@ pub enum Party {
 }
 
 /// One stretch on a CPU and the wait after it: running, then blocked, then queued for a CPU.
+///
+/// In a sampled recording it sums up the time between two samples, and names no waker.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Turn {
     #[prost(uint32, tag = "1")]
@@ -149,6 +161,23 @@ pub struct Turn {
     /// It blocked while freeing or compacting memory.
     #[prost(bool, tag = "25")]
     pub reclaiming: bool,
+    /// It was still going on. A later turn with the same start replaces it.
+    #[prost(bool, tag = "26")]
+    pub unfinished: bool,
+}
+
+/// The few variables of a process's environment that say where it belongs.
+#[derive(Clone, PartialEq, Message)]
+pub struct Identity {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    #[prost(uint32, optional, tag = "3")]
+    pub rank: Option<u32>,
+    /// `CUDA_VISIBLE_DEVICES`
+    #[prost(string, optional, tag = "4")]
+    pub visible_devices: Option<String>,
 }
 
 /// A process outside the job that woke one of its threads or held a CPU that one waited for.

@@ -1,8 +1,11 @@
 //! The result of an analysis. Serialised, it is the JSON report: see `docs/report.md`.
 
+mod evidence;
+
 use serde::Serialize;
 
 use super::Cause;
+pub use evidence::*;
 
 pub const SCHEMA: u32 = 1;
 
@@ -11,6 +14,9 @@ pub struct Report {
     pub schema: u32,
     pub job: Job,
     pub capture: Capture,
+    /// Slowest first.
+    pub nodes: Vec<Node>,
+    pub straggler: Option<Straggler>,
     /// The GPUs that the job used.
     pub gpus: Vec<GpuReport>,
 }
@@ -19,18 +25,86 @@ pub struct Report {
 pub struct Job {
     pub command: Vec<String>,
     pub host: String,
+    pub attached: bool,
     pub duration_s: f64,
     pub exit_status: Option<u32>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Capture {
-    pub mode: &'static str,
+    pub mode: Mode,
+    pub device: &'static str,
     pub lost_events: u64,
     pub truncated: bool,
     pub warnings: Vec<String>,
     pub probes: Vec<ProbeHits>,
     pub profiler_cpu_s: Option<f64>,
+}
+
+impl Capture {
+    /// The whole is as doubtful as its most doubtful part.
+    pub fn add(&mut self, other: Self) {
+        self.mode = self.mode.max(other.mode);
+        self.lost_events = self.lost_events.saturating_add(other.lost_events);
+        self.truncated |= other.truncated;
+        self.warnings.extend(other.warnings);
+        self.profiler_cpu_s = self
+            .profiler_cpu_s
+            .zip(other.profiler_cpu_s)
+            .map(|(own, theirs)| own + theirs);
+        for probe in other.probes {
+            match self
+                .probes
+                .iter_mut()
+                .find(|own| own.symbol == probe.symbol)
+            {
+                Some(own) => own.hits += probe.hits,
+                None => self.probes.push(probe),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Ebpf,
+    Procfs,
+}
+
+/// Times are summed over its GPUs.
+#[derive(Debug, Serialize)]
+pub struct Node {
+    pub host: String,
+    pub gpus: usize,
+    pub window_s: f64,
+    pub idle_s: f64,
+    pub lost_to_peers_s: f64,
+    /// Of its most starved GPU.
+    pub verdict: Verdict,
+}
+
+/// The rank that the others waited for.
+#[derive(Debug, Serialize)]
+pub struct Straggler {
+    pub host: String,
+    pub uuid: String,
+    pub index: u32,
+    pub rank: Option<u32>,
+    /// Absent if its GPU was not idle, but slower or had more to do.
+    pub cause: Option<Cause>,
+    pub waiting_gpus: usize,
+    /// Summed over the waiting GPUs.
+    pub lost_s: f64,
+    /// The part of `lost_s` in which they spun in a collective.
+    pub lost_while_busy_s: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Process {
+    pub pid: u32,
+    pub name: String,
+    pub rank: Option<u32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -44,6 +118,9 @@ pub struct GpuReport {
     pub uuid: String,
     pub name: String,
     pub index: u32,
+    pub mig_index: Option<u32>,
+    pub host: String,
+    pub processes: Vec<Process>,
     pub method: Method,
     pub startup_s: f64,
     pub window_s: f64,
@@ -51,8 +128,11 @@ pub struct GpuReport {
     pub idle_s: Option<f64>,
     /// The part of `idle_s` between launches less than 1 ms apart.
     pub idle_within_bursts_s: f64,
+    /// Busy time spent waiting for a late rank. It is no part of `idle_s`.
+    pub collective_wait_s: f64,
     pub launches: usize,
     pub verdict: Verdict,
+    pub family: &'static str,
     /// Largest first. They add up to `idle_s`.
     pub causes: Vec<CauseReport>,
     /// From the trainer to what it waited for, along the costliest chain of the largest cause.
@@ -71,6 +151,27 @@ pub struct GpuReport {
     pub throttled_s: Throttled,
 }
 
+impl GpuReport {
+    /// `GPU 0`, or `GPU 0.1` for a MIG instance.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.kind(), self.number())
+    }
+
+    pub fn kind(&self) -> &'static str {
+        if self.method == Method::TrainersCpu {
+            "Trainer"
+        } else {
+            "GPU"
+        }
+    }
+
+    pub fn number(&self) -> String {
+        self.mig_index.map_or(self.index.to_string(), |instance| {
+            format!("{}.{instance}", self.index)
+        })
+    }
+}
+
 /// How idle time was measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Method {
@@ -80,6 +181,8 @@ pub enum Method {
     ProbesAlone,
     #[serde(rename = "nvml")]
     NvmlAlone,
+    #[serde(rename = "cpu")]
+    TrainersCpu,
     #[serde(rename = "none")]
     Unmeasured,
 }
@@ -93,6 +196,20 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Starved(cause) => cause.name(),
+        }
+    }
+
+    pub fn family(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Starved(cause) => cause.family(),
+        }
+    }
+
     /// From the idle seconds of each cause.
     pub fn of(causes: impl Iterator<Item = (Cause, f64)> + Clone, window_s: f64) -> Self {
         /// The pass mark of the MLPerf Storage benchmark.
@@ -103,147 +220,6 @@ impl Verdict {
             _ => Self::Healthy,
         }
     }
-}
-
-#[derive(Debug, Serialize)]
-pub struct CauseReport {
-    pub cause: Cause,
-    pub seconds: f64,
-    /// Largest first.
-    pub evidence: Vec<Evidence>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Evidence {
-    /// For people. Scripts should read the other keys.
-    pub summary: String,
-    pub seconds: f64,
-    #[serde(flatten)]
-    pub facts: Facts,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub waits: Option<Latencies>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub functions: Vec<Function>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub native: Vec<Native>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Function {
-    #[allow(clippy::struct_field_names, reason = "it is a JSON key")]
-    pub function: String,
-    pub file: String,
-    pub line: u32,
-    pub seconds: f64,
-    /// The costliest stack through it, innermost first.
-    pub stack: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Native {
-    pub library: String,
-    pub symbol: Option<String>,
-    pub seconds: f64,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Facts {
-    Code {
-        thread: String,
-        tids: Vec<u32>,
-        on_trainer: bool,
-    },
-    Launches {
-        per_second: f64,
-    },
-    Storage {
-        mount: Option<String>,
-        file_system: Option<String>,
-        operation: &'static str,
-        bytes: u64,
-        files: Vec<Share>,
-        directories: Vec<Share>,
-        disk: Option<DiskFacts>,
-    },
-    Peer {
-        address: String,
-    },
-    Rival {
-        name: String,
-        own: bool,
-        runnable_threads: f64,
-        usable_cpus: f64,
-    },
-    Affinity {
-        cpu_mask: String,
-        idle_cpus: f64,
-    },
-    Quota {
-        cpus: Option<f64>,
-        cgroup: Option<String>,
-    },
-    Memory {
-        limit_bytes: Option<u64>,
-        cgroup: Option<String>,
-    },
-    Handoff {
-        per_step: Option<f64>,
-    },
-    Restart {
-        restarts: usize,
-        seconds_each: f64,
-    },
-    Checkpoint {
-        saves: usize,
-        seconds_each: f64,
-        files: Vec<Share>,
-    },
-    Wait {
-        thread: String,
-        on: String,
-    },
-    Unexplained,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Share {
-    pub path: String,
-    pub seconds: f64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct DiskFacts {
-    pub name: String,
-    pub medium: &'static str,
-    /// The disks under a device-mapper or md device.
-    pub members: Vec<String>,
-    pub condition: DiskCondition,
-    pub limit: Option<String>,
-    pub limit_cgroup: Option<String>,
-    /// Every request that the disk served during the window.
-    pub requests: Option<Latencies>,
-    pub bytes: u64,
-    pub neighbours_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DiskCondition {
-    /// It was working on the job's requests while the job waited.
-    Slow,
-    Throttled,
-    Neighbour,
-    /// It had nothing in flight while the job waited, and no limit was seen.
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Latencies {
-    pub count: u64,
-    pub p50_s: f64,
-    pub p99_s: f64,
-    pub max_s: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

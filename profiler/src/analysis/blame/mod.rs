@@ -1,5 +1,7 @@
 //! Names the cause of each piece of time at the end of a chain. A new cause is a new rule here.
 
+mod peers;
+
 use super::Cause;
 use super::idle::Gap;
 use super::roles::{Role, Roles};
@@ -8,7 +10,7 @@ use super::storage::{self, Place};
 use super::walk::Piece;
 use crate::recording::{Operation, State, Target};
 use crate::timeline::{
-    Activity, Block, InDriver, MILLISECOND, Nanos, Other, Queue, Segment, Span, Timeline,
+    Activity, Block, InDriver, MILLISECOND, Nanos, Other, Queue, Segment, Span, ThreadId, Timeline,
 };
 
 /// An idle CPU takes up a woken thread well within this, even in a virtual machine.
@@ -28,6 +30,8 @@ pub enum Subject {
     Storage(Place),
     Peer(u64),
     Rival(Other),
+    /// The first thread of its process, where that is known.
+    Rank(Option<ThreadId>),
     Wait(&'static str, Option<u32>),
     /// The cause is told as one item, whichever threads it was spread over.
     Whole,
@@ -37,8 +41,6 @@ pub enum Subject {
 pub type Blame = (Cause, Subject);
 
 pub const LOST_EVENTS: Blame = unexplained("events were lost");
-pub const NO_LAUNCHES_SEEN: Blame =
-    unexplained("no launch was seen, so idle time cannot be placed");
 
 const fn unexplained(reason: &'static str) -> Blame {
     (Cause::Unknown, Subject::Unexplained(reason))
@@ -59,6 +61,9 @@ impl Judge<'_> {
         let Some(segment) = &piece.segment else {
             return unexplained("the chain of wake-ups could not be followed");
         };
+        if let Some(peer) = self.peer(piece, segment) {
+            return peer;
+        }
         let imposed = match &segment.activity {
             Activity::Queued(queue) => self.queued(piece, queue),
             Activity::Blocked(block) => storage::is_short_of_memory(block, &self.timeline.catalog)
@@ -70,8 +75,12 @@ impl Judge<'_> {
                 .map(|_| whole(Cause::CpuMemory)),
         };
         // Starting several workers at once crowds the CPUs, and that is the restart's own doing.
-        let is_crowding =
-            |blame: &Blame| matches!(blame.1, Subject::Rival(Other::Thread(_) | Other::Idle));
+        let is_crowding = |blame: &Blame| {
+            matches!(
+                blame.1,
+                Subject::Rival(Other::Thread(_) | Other::Idle | Other::Unknown)
+            )
+        };
         let task = self
             .task(piece, segment, gap)
             .filter(|_| imposed.as_ref().is_none_or(is_crowding));
@@ -91,11 +100,10 @@ impl Judge<'_> {
     fn queued(&self, piece: &Piece, queue: &Queue) -> Option<Blame> {
         let Timeline { threads, host, .. } = self.timeline;
         let (thread, moment) = (piece.chain.thread, piece.span.start);
-        let has_quota = || {
-            host.limits(threads, thread, moment)
-                .is_some_and(|limits| limits.cpu.is_some())
-        };
-        if queue.throttled || queue.left_cpu_idle && has_quota() {
+        let quota = || host.limits(threads, thread, moment)?.cpu.as_ref();
+        let seems_throttled = self.timeline.start.sampled
+            && quota().is_some_and(|quota| host.was_throttled(&quota.cgroup, moment));
+        if queue.throttled || seems_throttled || queue.left_cpu_idle && quota().is_some() {
             return Some(whole(Cause::CpuQuota));
         }
         if queue.left_cpu_idle {
@@ -205,6 +213,21 @@ impl Judge<'_> {
     /// CPU time inside a read or look-up: the cache's doing, unless the data had to be fetched.
     fn reading(&self, piece: &Piece, segment: &Segment) -> Option<Blame> {
         let catalog = &self.timeline.catalog;
+        if let Activity::Running {
+            copies: true,
+            fetches,
+        } = segment.activity
+        {
+            let tier = if fetches {
+                Cause::StorageDisk
+            } else {
+                Cause::StorageCache
+            };
+            return Some((
+                tier,
+                Subject::Storage(Place::of_file(None, Operation::Read)),
+            ));
+        }
         let sample = piece.code.cpu?;
         let file = catalog.files.get(&sample.file)?;
         let file_system = catalog
@@ -215,7 +238,7 @@ impl Judge<'_> {
             return None;
         }
         let tier = match segment.activity {
-            Activity::Running { fetches: true } => {
+            Activity::Running { fetches: true, .. } => {
                 storage::remote_tier(file, catalog).unwrap_or(Cause::StorageDisk)
             }
             _ => Cause::StorageCache,
@@ -260,7 +283,9 @@ impl Judge<'_> {
                 return unexplained("blocked inside the kernel");
             }
             (_, Operation::Sleep, _) | (_, _, Target::Timer) => "a sleep",
-            _ if block.waker == Other::Unknown => return unexplained("the waker was not seen"),
+            _ if block.waker == Other::Unknown && block.target != Target::Device => {
+                return unexplained("the waker was not seen");
+            }
             _ if block
                 .timeout
                 .is_some_and(|timeout| block.duration >= timeout) =>

@@ -1,0 +1,62 @@
+//! Waits for other ranks, and for servers outside the job.
+
+use super::{Blame, Judge, Subject};
+use crate::analysis::roles::Role;
+use crate::analysis::stack_kind::{StackKind, kind_of};
+use crate::analysis::walk::Piece;
+use crate::analysis::{Cause, storage};
+use crate::timeline::{Activity, Nanos, Other, Segment, ThreadId};
+
+impl Judge<'_> {
+    /// Another rank, or a server on this node that is not itself short of anything.
+    pub(super) fn peer(&self, piece: &Piece, segment: &Segment) -> Option<Blame> {
+        let threads = &self.timeline.threads;
+        let block = match segment.activity {
+            Activity::Blocked(block) if segment.in_driver.is_none() => Some(block),
+            _ => None,
+        };
+        if let Some(Other::Thread(waker)) = block.map(|block| block.waker)
+            && self.roles.is_peer(threads, piece.chain.root(), waker)
+        {
+            return Some((Cause::PeerWait, Subject::Rank(Some(threads[waker].process))));
+        }
+        // A rank on another node shows only as a wait for the network, in the library that talks to it.
+        let is_talking = piece
+            .chain
+            .threads()
+            .any(|id| threads[id].name.contains("gloo"));
+        if is_talking || piece.code.kind == Some(StackKind::Collective) && block.is_some() {
+            return Some((Cause::PeerWait, Subject::Rank(None)));
+        }
+        let peer = piece
+            .chain
+            .through_peer
+            .filter(|_| threads[piece.chain.thread].is_guest)?;
+        let is_resting = storage::tier(&block?, &self.timeline.catalog).is_none();
+        is_resting.then(|| (self.peer_cause(piece), Subject::Peer(peer)))
+    }
+
+    /// By who opened the connection.
+    fn peer_cause(&self, piece: &Piece) -> Cause {
+        let client = piece
+            .chain
+            .threads()
+            .find(|&id| !self.timeline.threads[id].is_guest);
+        let is_trainers = client.is_some_and(|id| {
+            self.roles.of(id) == Role::Trainer && !self.is_loading(id, piece.span.start)
+        });
+        if is_trainers {
+            Cause::TrainerWait
+        } else {
+            Cause::StorageObject
+        }
+    }
+
+    fn is_loading(&self, thread: ThreadId, moment: Nanos) -> bool {
+        let samples = self.timeline.samples.python(thread);
+        let sample = samples.get(samples.partition_point(|&(time, _)| time < moment));
+        sample.is_some_and(|(_, sample)| {
+            kind_of(&self.timeline.catalog.python_frames(sample.stack)) == Some(StackKind::Loading)
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! Finds the mount and the disk of a file from `/proc` and `/sys` alone. The file itself is never
+//! touched, since it may be on the very mount that is stuck.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use procfs::process::MountInfo;
+
+use super::{device_number, text_of};
+use crate::recording::{Batch, Disk, Mount};
+
+const TABLE_LIFETIME: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Places {
+    /// By mount namespace, with the time of reading.
+    tables: HashMap<u64, (Instant, Vec<MountInfo>)>,
+    /// For a process that is gone by the time that its file is described.
+    latest_namespace: u64,
+    /// The kernel reuses its own ids.
+    mount_ids: HashMap<(String, PathBuf), u32>,
+    recorded_disks: HashSet<u32>,
+}
+
+impl Places {
+    fn mounts_seen_by(&mut self, pid: u32) -> &[MountInfo] {
+        if let Ok(namespace) = std::fs::metadata(format!("/proc/{pid}/ns/mnt")) {
+            self.latest_namespace = namespace.ino();
+            self.tables
+                .retain(|_, (read, _)| read.elapsed() < TABLE_LIFETIME);
+        }
+        let read = || {
+            (
+                Instant::now(),
+                mount_table(&pid.to_string())
+                    .or_else(|| mount_table("self"))
+                    .unwrap_or_default(),
+            )
+        };
+        &self
+            .tables
+            .entry(self.latest_namespace)
+            .or_insert_with(read)
+            .1
+    }
+
+    /// From a path within a file system to the path that the process sees, and the id of its mount.
+    /// A file system may be mounted in several places, in whole or in part.
+    pub fn place_on_device(
+        &mut self,
+        pid: u32,
+        device: u32,
+        used_mount: u32,
+        within: &Path,
+        batch: &mut Batch,
+    ) -> (String, u32) {
+        let wanted = major_minor(device);
+        let mut mounts = self
+            .mounts_seen_by(pid)
+            .iter()
+            .filter(|mount| mount.majmin == wanted);
+        let holder = mounts
+            .clone()
+            .filter_map(|mount| Some((mount, within.strip_prefix(unescape(&mount.root)).ok()?)))
+            .min_by_key(|(mount, rest)| {
+                (mount.mnt_id as u32 != used_mount, rest.as_os_str().len())
+            });
+        let path = match (holder, within.strip_prefix("/")) {
+            (Some((mount, rest)), _) => mount_point(mount).join(rest).components().collect(),
+            (None, Ok(rest)) => Path::new("…").join(rest),
+            (None, Err(_)) => within.to_owned(),
+        };
+        let mount = holder.map(|(mount, _)| mount).or(mounts.next()).cloned();
+        (
+            path.to_string_lossy().into_owned(),
+            mount.map_or(0, |mount| self.record_mount(&mount, batch)),
+        )
+    }
+
+    /// The id of the mount that holds a path as the process sees it, and the disk under it or 0.
+    pub fn mount_of_path(&mut self, pid: u32, path: &Path, batch: &mut Batch) -> (u32, u32) {
+        let holders = self
+            .mounts_seen_by(pid)
+            .iter()
+            .filter(|mount| path.starts_with(mount_point(mount)));
+        let Some(mount) = holders
+            .max_by_key(|mount| mount.mount_point.as_os_str().len())
+            .cloned()
+        else {
+            return (0, 0);
+        };
+        let disk =
+            number_of(&whole_disk(Path::new("/sys/dev/block").join(&mount.majmin))).unwrap_or(0);
+        self.record_disk(disk, batch);
+        (self.record_mount(&mount, batch), disk)
+    }
+
+    fn record_mount(&mut self, mount: &MountInfo, batch: &mut Batch) -> u32 {
+        let id = self.mount_ids.len() as u32 + 1;
+        *self
+            .mount_ids
+            .entry((mount.majmin.clone(), mount.mount_point.clone()))
+            .or_insert_with(|| {
+                batch.mounts.push(Mount {
+                    id,
+                    path: mount_point(mount).to_string_lossy().into_owned(),
+                    file_system: mount.fs_type.clone(),
+                });
+                id
+            })
+    }
+
+    pub fn record_disk(&mut self, device: u32, batch: &mut Batch) {
+        if device == 0 || !self.recorded_disks.insert(device) {
+            return;
+        }
+        let folder = Path::new("/sys/dev/block").join(major_minor(device));
+        let target = folder.read_link().unwrap_or_else(|_| folder.clone());
+        let rotational = std::fs::read(folder.join("queue/rotational")).unwrap_or_default();
+        let members = members_of(&folder);
+        for &member in &members {
+            self.record_disk(member, batch);
+        }
+        batch.disks.push(Disk {
+            members,
+            device,
+            name: target
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
+            rotational: rotational.starts_with(b"1"),
+        });
+    }
+}
+
+/// The whole disks at the bottom of a stack of device-mapper and md devices.
+fn members_of(folder: &Path) -> Vec<u32> {
+    let mut members = Vec::new();
+    for below in folder
+        .join("slaves")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let below = whole_disk(below.path());
+        let deeper = members_of(&below);
+        if deeper.is_empty() {
+            members.extend(number_of(&below));
+        }
+        members.extend(deeper);
+    }
+    members.sort_unstable();
+    members.dedup();
+    members
+}
+
+fn major_minor(device: u32) -> String {
+    format!("{}:{}", device >> 20, device & 0xf_ffff)
+}
+
+fn whole_disk(folder: PathBuf) -> PathBuf {
+    if folder.join("partition").exists() {
+        folder.join("..")
+    } else {
+        folder
+    }
+}
+
+fn number_of(folder: &Path) -> Option<u32> {
+    device_number(&std::fs::read_to_string(folder.join("dev")).ok()?)
+}
+
+/// Line by line, so that one odd name does not hide every mount.
+fn mount_table(process: &str) -> Option<Vec<MountInfo>> {
+    let table = text_of(&std::fs::read(format!("/proc/{process}/mountinfo")).ok()?);
+    Some(
+        table
+            .lines()
+            .filter_map(|line| MountInfo::from_line(line).ok())
+            .collect(),
+    )
+}
+
+fn mount_point(mount: &MountInfo) -> PathBuf {
+    unescape(&mount.mount_point.to_string_lossy()).into()
+}
+
+fn unescape(path: &str) -> String {
+    [
+        ("\\040", " "),
+        ("\\011", "\t"),
+        ("\\012", "\n"),
+        ("\\134", "\\"),
+    ]
+    .iter()
+    .fold(path.to_owned(), |path, (code, letter)| {
+        path.replace(code, letter)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn a_volume_on_a_mirror_of_a_partition_and_a_disk_leads_to_both_disks() {
+        let sys = tempfile::tempdir().unwrap();
+        let at = |path: &str| sys.path().join(path);
+        for (device, number) in [
+            ("dm-0", "253:0"),
+            ("md0", "9:0"),
+            ("sda", "8:0"),
+            ("sda/sda1", "8:1"),
+            ("sdb", "8:16"),
+        ] {
+            std::fs::create_dir_all(at(device).join("slaves")).unwrap();
+            std::fs::write(at(device).join("dev"), format!("{number}\n")).unwrap();
+        }
+        std::fs::write(at("sda/sda1/partition"), "1").unwrap();
+        for (link, device) in [
+            ("dm-0/slaves/md0", "md0"),
+            ("md0/slaves/sda1", "sda/sda1"),
+            ("md0/slaves/sdb", "sdb"),
+        ] {
+            symlink(at(device), at(link)).unwrap();
+        }
+        assert_eq!(super::members_of(&at("dm-0")), [8 << 20, 8 << 20 | 16]);
+    }
+}

@@ -1,0 +1,234 @@
+//! What a blocked thread waits for, as far as `/proc` shows it.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use procfs::process::Process;
+
+use crate::capture::collector::wire::arguments::{DESCRIPTOR, FUTEX, PATH, POLL, PPOLL, SELECT};
+use crate::capture::places::Places;
+use crate::capture::syscalls::Syscalls;
+use crate::capture::text_of;
+use crate::recording::{self, Batch, KernelStack, Operation, Peer, State, Target, Turn};
+
+const MOST_REMEMBERED_FILES: usize = 32_768;
+/// Listing the node's connections is slow, so the peer last found stands for a while.
+const PEER_LIFETIME: Duration = Duration::from_secs(1);
+const IO_WAITS: [&str; 7] = [
+    "io_schedule",
+    "folio_wait",
+    "wait_on_page",
+    "wait_on_buffer",
+    "lock_page",
+    "submit_bio",
+    "iomap_dio",
+];
+/// For a thread whose syscall may not be read, by the kernel function that it sleeps in.
+const BY_FUNCTION: [(&str, Operation, Target); 9] = [
+    ("futex", Operation::Futex, Target::Futex),
+    ("nanosleep", Operation::Sleep, Target::Timer),
+    ("poll", Operation::Poll, Target::Unknown),
+    ("select", Operation::Poll, Target::Unknown),
+    ("pipe_", Operation::Read, Target::Pipe),
+    ("unix_", Operation::Read, Target::LocalSocket),
+    ("wait_woken", Operation::Read, Target::NetworkSocket),
+    ("do_wait", Operation::WaitForChild, Target::Unknown),
+    ("request_wait_answer", Operation::Read, Target::Unknown),
+];
+
+#[derive(Default)]
+pub struct Waits {
+    syscalls: Syscalls,
+    places: Places,
+    keys: RandomState,
+    files: HashSet<u64>,
+    functions: HashMap<String, u32>,
+    peer: Option<(Instant, u64)>,
+}
+
+impl Waits {
+    /// `state` is the letter from `stat`. The turn has no thread or times yet.
+    pub fn describe(&mut self, pid: u32, folder: &Path, state: u8, batch: &mut Batch) -> Turn {
+        let function = std::fs::read_to_string(folder.join("wchan")).unwrap_or_default();
+        let mut turn = Turn::default();
+        turn.set_state(match state {
+            b'D' if IO_WAITS.iter().any(|part| function.contains(part)) => State::IoWait,
+            b'D' => State::Uninterruptible,
+            b'T' | b't' => State::Stopped,
+            _ => State::Sleeping,
+        });
+        if self.read_syscall(pid, folder, &mut turn, batch).is_none() {
+            let known = BY_FUNCTION
+                .iter()
+                .find(|(part, ..)| function.contains(part));
+            let otherwise = if state == b'D' {
+                Operation::Read
+            } else {
+                Operation::Other
+            };
+            turn.set_operation(known.map_or(otherwise, |known| known.1));
+            turn.set_target(known.map_or(Target::Unknown, |known| known.2));
+        }
+        let id = self.functions.len() as u32 + 1;
+        turn.stack = *self
+            .functions
+            .entry(function)
+            .or_insert_with_key(|function| {
+                batch.kernel_stacks.push(KernelStack {
+                    id,
+                    functions: vec![function.clone()],
+                });
+                id
+            });
+        turn
+    }
+
+    /// It needs the right to trace the thread.
+    fn read_syscall(
+        &mut self,
+        pid: u32,
+        folder: &Path,
+        turn: &mut Turn,
+        batch: &mut Batch,
+    ) -> Option<()> {
+        let text = std::fs::read_to_string(folder.join("syscall")).ok()?;
+        let mut words = text.split_whitespace();
+        let number: i32 = words.next()?.parse().ok()?;
+        let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        let (first, second) = (argument()?, argument()?);
+        turn.set_operation(self.syscalls.operation(number));
+        let descriptor = match self
+            .syscalls
+            .arguments
+            .get(number as usize)
+            .copied()
+            .unwrap_or(0)
+        {
+            DESCRIPTOR => first as u32,
+            SELECT if first as u32 > 0 => first as u32 - 1,
+            POLL | PPOLL if second as u32 > 0 => u32::from_ne_bytes(read_memory(folder, first)?),
+            SELECT | POLL | PPOLL => {
+                turn.set_target(Target::Timer);
+                return Some(());
+            }
+            FUTEX => {
+                turn.set_target(Target::Futex);
+                return Some(());
+            }
+            PATH => {
+                if let Some(path) = path_argument(folder, first, second) {
+                    self.record_file(pid, &path, turn, batch);
+                }
+                return Some(());
+            }
+            _ => return Some(()),
+        };
+        let link = folder.join(format!("fd/{descriptor}"));
+        let object = link.read_link().ok()?;
+        match object.to_string_lossy().split_once(":[") {
+            Some(("pipe", _)) => turn.set_target(Target::Pipe),
+            Some(("socket", inode)) if is_tcp(&link) => {
+                turn.set_target(Target::NetworkSocket);
+                turn.target_key = self
+                    .peer(pid, inode.trim_end_matches(']'), batch)
+                    .unwrap_or(0);
+            }
+            Some(("socket", _)) => turn.set_target(Target::LocalSocket),
+            _ if object.starts_with("/dev") && !object.starts_with("/dev/shm") => {
+                turn.set_target(Target::Device)
+            }
+            _ if object.is_absolute() => self.record_file(pid, &object, turn, batch),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn record_file(&mut self, pid: u32, path: &Path, turn: &mut Turn, batch: &mut Batch) {
+        if self.files.len() >= MOST_REMEMBERED_FILES {
+            self.files.clear();
+        }
+        let key = self.keys.hash_one(path);
+        turn.set_target(Target::File);
+        turn.target_key = key;
+        if self.files.insert(key) {
+            let (mount, disk) = self.places.mount_of_path(pid, path, batch);
+            let path = text_of(path.as_os_str().as_bytes());
+            batch.files.push(recording::File {
+                key,
+                path,
+                mount,
+                disk,
+                is_directory: false,
+            });
+        }
+    }
+
+    fn peer(&mut self, pid: u32, inode: &str, batch: &mut Batch) -> Option<u64> {
+        if let Some((_, key)) = self
+            .peer
+            .filter(|(found, _)| found.elapsed() < PEER_LIFETIME)
+        {
+            return Some(key);
+        }
+        let (process, inode) = (Process::new(pid as i32).ok()?, inode.parse::<u64>().ok()?);
+        let mut connections = [Process::tcp, Process::tcp6]
+            .into_iter()
+            .flat_map(|list| list(&process))
+            .flatten();
+        let address = connections
+            .find(|each| each.inode == inode)
+            .map(|each| each.remote_address.to_string());
+        let key = address.map_or(0, |address| {
+            let key = self.keys.hash_one(&address);
+            batch.peers.push(Peer { key, address });
+            key
+        });
+        self.peer = Some((Instant::now(), key));
+        Some(key)
+    }
+}
+
+fn read_memory<const N: usize>(folder: &Path, address: u64) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    File::open(folder.join("mem"))
+        .ok()?
+        .read_at(&mut bytes, address)
+        .ok()?;
+    Some(bytes)
+}
+
+/// Older calls take the path first, and newer ones a directory's descriptor.
+fn path_argument(folder: &Path, first: u64, second: u64) -> Option<PathBuf> {
+    const LOWEST_ADDRESS: u64 = 1 << 16;
+    let (base, address) = match first as i32 {
+        libc::AT_FDCWD => ("cwd".to_owned(), second),
+        descriptor if first < LOWEST_ADDRESS => (format!("fd/{descriptor}"), second),
+        _ => ("cwd".to_owned(), first),
+    };
+    let text = read_memory::<512>(folder, address)?;
+    let name = OsStr::from_bytes(text.split(|&byte| byte == 0).next()?);
+    Some(folder.join(base).read_link().ok()?.join(name))
+}
+
+fn is_tcp(link: &Path) -> bool {
+    let Ok(link) = CString::new(link.as_os_str().as_bytes()) else {
+        return false;
+    };
+    let mut protocol = [0_u8; 32];
+    // SAFETY: both strings end in NUL, and the buffer has the stated length.
+    unsafe {
+        libc::getxattr(
+            link.as_ptr(),
+            c"system.sockprotoname".as_ptr(),
+            protocol.as_mut_ptr().cast(),
+            protocol.len(),
+        );
+    }
+    protocol.starts_with(b"TCP")
+}

@@ -1,0 +1,86 @@
+//! What `run`, `attach` and `demo` share: their flags, the recording's name, and the closing report.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::placeholders;
+use crate::analysis::analyse;
+use crate::capture::{Destination, Device, Mode, Plan, Prompt, Recorded};
+use crate::output::{self, DOUBT, Format, plain};
+use crate::recording;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Where to write the recording; {host}, {rank}, {job}, {pid} and {time} are filled in
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "whyidle-{host}-{time}-{pid}.whyidle"
+    )]
+    output: PathBuf,
+    /// Whose idle time to explain
+    #[arg(long, value_enum, ignore_case = true, default_value = "gpu")]
+    device: Device,
+    /// How to watch the job
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    mode: Mode,
+}
+
+impl Flags {
+    pub fn plan(&self) -> Plan {
+        Plan {
+            mode: self.mode,
+            device: self.device,
+            prompt: Prompt::OnTerminal,
+            nvml_library: None,
+            on_fallback: |why| {
+                drop(writeln!(
+                    anstream::stderr(),
+                    "{DOUBT}whyidle{DOUBT:#}: {}",
+                    plain(why)
+                ))
+            },
+        }
+    }
+
+    /// Absent if no recording is to be kept.
+    pub fn path(&self) -> Result<Option<PathBuf>> {
+        (self.output != Path::new("/dev/null"))
+            .then(|| placeholders::fill(&self.output))
+            .transpose()
+    }
+}
+
+/// Gives the job's exit status. Once the job has run, nothing that goes wrong may hide it.
+pub fn profile(
+    path: Option<&Path>,
+    out: &mut dyn Write,
+    record: impl FnOnce(&mut Destination) -> Result<Recorded>,
+) -> Result<u8> {
+    let mut destination = path.map_or_else(Destination::temporary, Destination::at)?;
+    let recorded = record(&mut destination)?;
+    if let Err(error) = super::ignore_closed_pipe(explain(&destination, path, out)) {
+        super::complain(&anyhow::Error::from(error).context("cannot explain the recording"));
+    }
+    let written = recorded.write_error.map_or(Ok(()), Err);
+    if let Err(error) = written.context("the recording is incomplete; free some space, or use -o") {
+        super::complain(&error);
+    }
+    Ok(recorded.exit_status)
+}
+
+fn explain(
+    destination: &Destination,
+    path: Option<&Path>,
+    out: &mut dyn Write,
+) -> std::io::Result<()> {
+    let recording = recording::read(destination.rewound()?).map_err(std::io::Error::other)?;
+    output::write(&analyse(&recording), Format::Text, out)?;
+    if let Some(path) = path {
+        writeln!(out, "\nRecording: {}", plain(&path.to_string_lossy()))?;
+    }
+    Ok(())
+}

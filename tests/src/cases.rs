@@ -1,6 +1,7 @@
 //! The ways in which real jobs starve, and those in which they only seem to.
 //!
-//! The benchmark runs every variant of every case. The test suite runs the first variant.
+//! The benchmark runs every variant of every case. The test suite runs the first variant of
+//! those that are [`QUICK`].
 
 use serde_json::Value;
 
@@ -70,6 +71,17 @@ impl Case {
                 .any(|shows| matches!(shows, NoBlameOn(_)))
     }
 }
+
+/// One for each cause, and the decoys that are easiest to fall for.
+#[rustfmt::skip]
+pub const QUICK: [&str; 22] = [
+    "throttled disk", "cold first epoch", "loose files on FUSE", "HTTP through a helper thread", "large cached reads",
+    "JPEGs, with a CPU to spare", "one slow sample in hundreds", "dozens of tiny tensors", "new workers every epoch",
+    "another tenant", "workers pinned to one CPU", "a container's CPU limit", "slow code in the trainer",
+    "thousands of tiny kernels", "large uploads", "a side thread with the GIL", "garbage in a large heap",
+    "checkpoints in the foreground", "a log synced on every step", "no workers", "hidden reads",
+    "hidden decoding, and a spinning trainer",
+];
 
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[

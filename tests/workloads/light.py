@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--epoch-steps", type=int, default=1_000_000)
     parser.add_argument("--step-ms", type=float, default=25)
     parser.add_argument("--kernels", type=int, default=10)
+    parser.add_argument("--wait", choices=["stream", "never"], default="stream")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--steps", type=int, help="in place of seconds")
     parser.add_argument("--cgroup", type=Path, help="join this cgroup once started up")
@@ -73,11 +74,12 @@ def train(options: argparse.Namespace, rank: int, ordinal: int) -> None:
         launch(options.step_ms, options.kernels)
         if options.all_reduce:
             gpu.all_reduce()
-        gpu.wait("stream")
+        gpu.wait(options.wait)
         if number == 0:
             Path(f"training-{rank}").write_text(str(os.getpid()))
         if number >= options.steps if options.steps else time.monotonic() > deadline:
             break
+    gpu.wait("stream")
 
 
 def serve(options: argparse.Namespace) -> None:

@@ -8,10 +8,16 @@ use xshell::{Shell, cmd};
 
 /// Builds whyidle, the simulated driver and the tests, and gives the path of one executable.
 pub fn executable(shell: &Shell, name: &str, profile: &str) -> Result<PathBuf> {
+    // Apart from the tests, so that its dependencies are built just as an install builds them.
+    cmd!(
+        shell,
+        "cargo build --locked --package whyidle --profile {profile}"
+    )
+    .run()?;
     let messages = cmd!(
         shell,
-        "cargo build --locked --package whyidle --package whyidle-tests --bins --examples
-         --test end_to_end --test in_vm --profile {profile} --message-format json-render-diagnostics"
+        "cargo build --locked --package whyidle-tests --bins --examples --test end_to_end
+         --test in_vm --profile {profile} --message-format json-render-diagnostics"
     )
     .read()?;
     messages

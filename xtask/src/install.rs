@@ -42,9 +42,9 @@ pub fn check(shell: &Shell) -> Result<()> {
     install_and_demo(shell, scratch, &["--path".as_ref(), unpacked.as_ref()])
 }
 
-/// Shared by the three installs, so that the dependencies are compiled once.
+/// Shared with the tests, so that the dependencies are compiled once.
 fn build_folder() -> std::path::PathBuf {
-    workspace().join("target/install")
+    workspace().join("target")
 }
 
 fn install_and_demo(shell: &Shell, scratch: &Path, source: &[&OsStr]) -> Result<()> {
@@ -52,8 +52,11 @@ fn install_and_demo(shell: &Shell, scratch: &Path, source: &[&OsStr]) -> Result<
     cmd!(
         shell,
         "cargo install --quiet --locked --debug --force --root {scratch} --target-dir {folder}
-         {source...}"
+         --config profile.dev.package.whyidle.opt-level=0 {source...}"
     )
+    // The workspace's settings, which the package does not carry.
+    .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
+    .env("CARGO_PROFILE_DEV_DEBUG", "false")
     .run()?;
     let _elsewhere = shell.push_dir(scratch);
     let demo = root_command(shell).arg(scratch.join("bin/whyidle"));

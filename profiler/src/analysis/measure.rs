@@ -54,7 +54,11 @@ pub fn measure(timeline: &Timeline, roles: &Roles, placement: &Placement) -> Opt
         };
         attribution = Attribution::new(timeline, roles, gaps);
     }
-    steps.retain(|step| step.overlapping(&timeline.missing, |&hole| hole).is_empty());
+    steps.retain(|step| {
+        [&timeline.missing, &timeline.lossy]
+            .iter()
+            .all(|holes| step.overlapping(holes, |&hole| hole).is_empty())
+    });
     Some(Measured {
         launches,
         idle,

@@ -71,8 +71,10 @@ fn by_pauses(launches: &[Launch]) -> Option<Vec<usize>> {
             };
             let marks: Vec<_> = (0..launches.len()).filter(follows_pause).collect();
             // A full queue paces single launches too.
+            let is_slow =
+                |pair: &&[Launch]| pair[1].time - pair[0].time >= SHORTEST_LONE_LAUNCH_STEP;
             let is_step = stride(&marks, launches.len())? > 1
-                || duration / launches.len() as Nanos >= SHORTEST_LONE_LAUNCH_STEP;
+                || launches.windows(2).filter(is_slow).count() * 4 >= launches.len() * 3;
             is_step.then_some(marks)
         })
 }

@@ -39,6 +39,11 @@ impl Place {
 
     pub fn of_block(block: &Block, catalog: &Catalog, tier: Cause) -> Self {
         let backing = catalog.backing_of(block);
+        // Closing is part of the price of opening, and most likely that of the file last opened.
+        if block.operation == Operation::Close {
+            let file = backing.filter(|file| remote_tier(file, catalog) == Some(tier));
+            return Self::of_file(file, Operation::Lookup);
+        }
         let mut place = Self::of_file(catalog.file_of(block).or(backing), block.operation);
         // Overlays, btrfs and asynchronous I/O do not lead to a disk by themselves.
         if place.disk == 0 && tier == Cause::StorageDisk {
@@ -66,6 +71,9 @@ pub fn remote_tier(file: &File, catalog: &Catalog) -> Option<Cause> {
 }
 
 pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
+    if block.operation == Operation::Close {
+        return tier_by_stack(block, catalog);
+    }
     let is_file_operation = matches!(
         block.operation,
         Operation::Read | Operation::Write | Operation::Sync | Operation::Lookup | Operation::Fault
@@ -78,11 +86,8 @@ pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
     if let Some(remote) = file.and_then(|file| remote_tier(file, catalog)) {
         return Some(remote);
     }
-    if catalog.blocked_under(block, &["fuse_", "request_wait_answer"]) {
-        return Some(Cause::StorageFuse);
-    }
-    if catalog.blocked_under(block, &NETWORK_FUNCTIONS) {
-        return Some(Cause::StorageNetwork);
+    if let Some(remote) = tier_by_stack(block, catalog) {
+        return Some(remote);
     }
     let has_disk = file.is_some_and(|file| file.disk != 0);
     let is_disk = if block.operation == Operation::AsyncIo {
@@ -95,6 +100,15 @@ pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
         waits_for_io || block.state == State::Uninterruptible && has_disk && ended_by_kernel
     };
     is_disk.then_some(Cause::StorageDisk)
+}
+
+fn tier_by_stack(block: &Block, catalog: &Catalog) -> Option<Cause> {
+    if catalog.blocked_under(block, &["fuse_", "request_wait_answer"]) {
+        return Some(Cause::StorageFuse);
+    }
+    catalog
+        .blocked_under(block, &NETWORK_FUNCTIONS)
+        .then_some(Cause::StorageNetwork)
 }
 
 pub fn operation_name(operation: Operation) -> &'static str {

@@ -29,6 +29,7 @@ const SYSCALLS: &[(Operation, u8, &[c_long])] = {
             SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_faccessat2,
             SYS_readlinkat,
         ]),
+        (Operation::Close, UNREAD, &[SYS_close]),
         (Operation::Futex, FUTEX, &[SYS_futex]),
         (Operation::Sleep, UNREAD, &[SYS_nanosleep, SYS_clock_nanosleep]),
         (Operation::Poll, PPOLL, &[SYS_ppoll]),

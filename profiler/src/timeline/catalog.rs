@@ -23,13 +23,19 @@ pub struct Catalog<'a> {
 
 impl<'a> Catalog<'a> {
     pub fn new(records: &'a Batch) -> Self {
+        let mut symbols = index(&records.native_symbols, |symbol| symbol.id);
+        let named = records
+            .native_symbols
+            .iter()
+            .filter(|symbol| !symbol.name.is_empty());
+        symbols.extend(named.map(|symbol| (symbol.id, symbol)));
         Self {
             files: index(&records.files, |file| file.key),
             mounts: index(&records.mounts, |mount| mount.id),
             disks: index(&records.disks, |disk| disk.device),
             peers: index(&records.peers, |peer| peer.key),
             outsiders: index(&records.outsiders, |outsider| outsider.pid),
-            symbols: index(&records.native_symbols, |symbol| symbol.id),
+            symbols,
             python_stacks: index(&records.python_stacks, |stack| stack.id),
             python_frames: index(&records.python_frames, |frame| frame.id),
             stacks: index(&records.kernel_stacks, |stack| stack.id),

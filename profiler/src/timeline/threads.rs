@@ -33,6 +33,7 @@ pub struct Thread {
     writes: Vec<(Span, u64)>,
     /// Since it last waited for a file.
     unclaimed: Moved,
+    last_file: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -215,6 +216,7 @@ impl Threads {
             exited: None,
             writes: Vec::new(),
             unclaimed: Moved::default(),
+            last_file: 0,
         });
         self.by_tid.entry(tid).or_default().push(id);
         id
@@ -260,7 +262,12 @@ impl Threads {
             stack: turn.stack,
             waker: self.other(turn.waker(), turn.waker_id, woken),
             is_unresolved: is_sampled || turn.unfinished && turn.waker() == Party::Nobody,
-            backing_key: turn.backing_key,
+            // A file that is being closed has no descriptor any more.
+            backing_key: if turn.operation() == Operation::Close {
+                self[id].last_file
+            } else {
+                turn.backing_key
+            },
             last_disk: turn.last_disk,
             reclaiming: turn.reclaiming,
             bytes: self[id].count_bytes(Span::new(started, stopped), turn),
@@ -281,6 +288,9 @@ impl Threads {
             });
         }
         let thread = &mut self[id];
+        if block.target == Target::File {
+            thread.last_file = block.key;
+        }
         thread.push(
             Span::new(started, stopped),
             Activity::Running {

@@ -161,7 +161,7 @@ runpy.run_path(sys.argv[0], run_name='__main__')";
         .arg(python())
         .args(["-c", rename_and_train]);
     let output = run
-        .arg(workload("train.py"))
+        .arg(workload("light.py"))
         .args(["--api-key", "hunter2"])
         .output()
         .unwrap();

@@ -107,13 +107,14 @@ fn libraries_that_export_only_a_few_symbols() {
 #[test]
 fn nvml_without_its_sample_ring_or_process_list() {
     Rig::with_driver("no-samples,no-processes")
-        .train(&format!("{STARVED} --wait never"))
+        .train_lightly(&format!("{STARVED} --wait never"))
         .assert_verdict("pipeline.wait");
 }
 
 #[test]
 fn samples_on_the_wall_clock_from_a_hot_gpu() {
-    let outcome = Rig::with_driver("wall-clock,hot").train(&format!("{STARVED} --wait never"));
+    let outcome =
+        Rig::with_driver("wall-clock,hot").train_lightly(&format!("{STARVED} --wait never"));
     outcome.assert_verdict("pipeline.wait");
     assert!(outcome.gpu()["throttled_s"]["thermal"].as_f64().unwrap() > 2.0);
     assert_eq!(outcome.gpu()["throttled_s"]["power"], 0.0);
@@ -121,14 +122,15 @@ fn samples_on_the_wall_clock_from_a_hot_gpu() {
 
 #[test]
 fn a_hung_nvml_leaves_the_probes() {
-    let outcome = Rig::with_driver("hang").train(STARVED);
+    let outcome = Rig::with_driver("hang").train_lightly(STARVED);
     outcome.assert_verdict("pipeline.wait");
     assert_eq!(outcome.gpu()["method"], "probes");
 }
 
 #[test]
 fn with_neither_utilisation_nor_waits_the_answer_is_unknown() {
-    let outcome = Rig::with_driver("no-utilization").train(&format!("{STARVED} --wait never"));
+    let outcome =
+        Rig::with_driver("no-utilization").train_lightly(&format!("{STARVED} --wait never"));
     assert_eq!(outcome.verdict(), "unknown");
     assert!(outcome.gpu()["idle_s"].is_null());
     assert!(outcome.text.contains("cannot be measured"));
@@ -137,7 +139,11 @@ fn with_neither_utilisation_nor_waits_the_answer_is_unknown() {
 #[test]
 fn only_the_jobs_own_gpu_is_reported() {
     let rig = Rig::with_driver("gpus=2");
-    must_run(rig.run_training(STARVED).env("CUDA_VISIBLE_DEVICES", "1"));
+    must_run(
+        rig.run()
+            .args(Rig::light_job(STARVED))
+            .env("CUDA_VISIBLE_DEVICES", "1"),
+    );
     let outcome = rig.outcome(1);
     outcome.assert_verdict("pipeline.wait");
     assert_eq!(outcome.report["gpus"].as_array().unwrap().len(), 1);

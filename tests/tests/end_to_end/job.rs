@@ -92,7 +92,7 @@ fn ctrl_c_on_a_terminal_gives_a_coloured_report() {
         "exec {} run -o job.whyidle -- sh -c 'test -t 0 && test -t 1 && read x && exec \"$@\"' sh {} {} --load sleep:60 --seconds 100",
         Rig::program().display(),
         python().display(),
-        workload("train.py").display(),
+        workload("light.py").display(),
     );
     // A test that is run in the background has SIGINT ignored.
     let mut terminal = rig.command("env");
@@ -131,7 +131,7 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])";
     let mut run = rig.run();
     run.arg(python())
         .args(["-c", kill_on_uretprobe])
-        .arg(workload("train.py"));
+        .arg(workload("light.py"));
     must_run(run.args(["--load", "sleep:60", "--seconds", "3"]));
     rig.outcome(0).assert_verdict("pipeline.wait");
 }

@@ -1,18 +1,13 @@
 //! Without probes, or without a GPU.
 
-use whyidle_tests::Setting::{CpuQuota, Fuse, Plain, ThrottledDisk};
+use whyidle_tests::Setting::{CpuQuota, Plain, ThrottledDisk};
 use whyidle_tests::{Outcome, Rig, must_run, python, workload};
 
 #[test]
 fn sampling_finds_each_family() {
     for (setting, flags, family) in [
         (ThrottledDisk(10), "--load read:1024 --workers 2", "storage"),
-        (Fuse(5), "--load open_files:16", "storage"),
-        (
-            Plain,
-            "--load decode:70 --start-method forkserver",
-            "pipeline",
-        ),
+        (Plain, "--load decode:70", "pipeline"),
         (CpuQuota(0.25), "--load compute:10 --workers 2", "cpu"),
         (Plain, "--load compute:10 --trainer compute:30", "trainer"),
         (

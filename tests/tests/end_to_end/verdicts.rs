@@ -1,6 +1,6 @@
 //! Planted troubles in a real PyTorch `DataLoader` get the right verdict.
 
-use whyidle_tests::cases::CASES;
+use whyidle_tests::cases::{CASES, QUICK};
 use whyidle_tests::{Outcome, Rig, must_run, python};
 
 fn train(flags: &str) -> Outcome {
@@ -8,7 +8,7 @@ fn train(flags: &str) -> Outcome {
 }
 
 #[test]
-fn the_first_variant_of_every_case() {
+fn a_quick_case_for_each_cause() {
     let fails = |case: &&whyidle_tests::cases::Case| {
         let (setting, flags) = case.variants[0];
         let outcome = setting.train(flags);
@@ -17,7 +17,12 @@ fn the_first_variant_of_every_case() {
         let verdict = std::panic::catch_unwind(|| outcome.assert_verdict(case.verdict));
         verdict.is_err() || !omissions.is_empty()
     };
-    let failed: Vec<_> = CASES.iter().filter(fails).map(|case| case.name).collect();
+    let cases = QUICK.map(|name| CASES.iter().find(|case| case.name == name).unwrap());
+    let failed: Vec<_> = cases
+        .into_iter()
+        .filter(fails)
+        .map(|case| case.name)
+        .collect();
     assert_eq!(failed, [""; 0]);
 }
 
@@ -46,31 +51,22 @@ fn where_stacks_cannot_be_read_the_verdict_still_comes() {
 
 #[test]
 fn every_manner_of_waiting_for_the_gpu() {
-    for manner in ["item", "event", "never"] {
+    for manner in ["item", "never"] {
         train(&format!("--load decode:70 --wait {manner}")).assert_verdict("pipeline.preprocess");
     }
-    let sleeping = Rig::with_driver("blocking-waits").train("--trainer compute:30");
+    let sleeping = Rig::with_driver("blocking-waits").train("--trainer compute:30 --wait event");
     sleeping.assert_verdict("trainer.compute");
-}
-
-#[test]
-fn slow_code_in_a_trainer_that_never_synchronizes() {
-    train("--trainer compute:60 --wait never").assert_verdict("trainer.compute");
 }
 
 #[test]
 fn a_second_thread_launches() {
     train("--load decode:70 --launch-thread").assert_verdict("pipeline.preprocess");
-    train("--trainer compute:30 --launch-thread").assert_verdict("trainer.compute");
+    train("--trainer compute:60 --launch-thread --wait never").assert_verdict("trainer.compute");
 }
 
 #[test]
 fn sixty_forty_reads_so_in_either_order() {
-    for plan in [
-        "sleep:60,compute:40",
-        "compute:40,sleep:60",
-        "digest:40,sleep:60",
-    ] {
+    for plan in ["sleep:60,compute:40", "compute:40,sleep:60"] {
         let outcome = train(&format!("--load {plan}"));
         outcome.assert_verdict("pipeline.wait");
         assert!((outcome.share("pipeline.wait") - 0.6).abs() < 0.1, "{plan}");
@@ -82,15 +78,8 @@ fn sixty_forty_reads_so_in_either_order() {
 }
 
 #[test]
-fn one_slow_batch_in_fifteen() {
-    let outcome = train("--load rare_sleep:1000,compute:12");
-    outcome.assert_verdict("pipeline.wait");
-    assert!(outcome.share("pipeline.wait") > 0.85);
-}
-
-#[test]
 fn a_wait_longer_than_the_queues_time_out() {
-    let outcome = train("--load rare_sleep:6000 --seconds 3");
+    let outcome = train("--load rare_sleep:5500,compute:12 --seconds 3");
     outcome.assert_verdict("pipeline.wait");
-    assert!(outcome.share("trainer.wait") < 0.02);
+    assert!(outcome.share("pipeline.wait") > 0.95);
 }

@@ -237,10 +237,10 @@ impl Judge<'_> {
         if !is_input || ["proc", "sysfs"].contains(&file_system) {
             return None;
         }
+        let remote = storage::remote_tier(file, catalog);
         let tier = match segment.activity {
-            Activity::Running { fetches: true, .. } => {
-                storage::remote_tier(file, catalog).unwrap_or(Cause::StorageDisk)
-            }
+            Activity::Running { fetches: true, .. } => remote.unwrap_or(Cause::StorageDisk),
+            _ if sample.operation() == Operation::Lookup => remote.unwrap_or(Cause::StorageCache),
             _ => Cause::StorageCache,
         };
         Some((

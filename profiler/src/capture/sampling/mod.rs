@@ -122,6 +122,9 @@ impl Sampler {
             let Some(thread) = Thread::open(pid, tid, parent, arrival, &mut self.batch) else {
                 return;
             };
+            if tid == pid && arrival == Change::Fork {
+                thread.note_exec_unless_copy_of(self.threads.get(&parent), &mut self.batch);
+            }
             self.threads.insert(tid, thread);
             self.pids.insert(pid);
         }

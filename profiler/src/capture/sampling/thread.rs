@@ -79,6 +79,13 @@ impl Thread {
         Some(thread)
     }
 
+    /// A new process has often called exec by the time that it is first seen.
+    pub fn note_exec_unless_copy_of(&self, parent: Option<&Self>, batch: &mut Batch) {
+        if parent.is_none_or(|parent| parent.image != self.image) {
+            batch.tasks.push(self.change(Change::Exec));
+        }
+    }
+
     /// Gives nothing once the thread is gone.
     pub fn sample(&mut self, waits: &mut Waits, batch: &mut Batch) -> Option<()> {
         let (totals, time) = (self.read_totals()?, now());

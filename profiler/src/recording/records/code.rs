@@ -30,7 +30,7 @@ pub struct CpuSample {
     pub reclaiming: bool,
 }
 
-/// A place in a library. A later record with the same id adds the name.
+/// A place in a library. Another record with the same id may add the name.
 #[derive(Clone, PartialEq, Message)]
 pub struct NativeSymbol {
     #[prost(uint32, tag = "1")]

@@ -71,6 +71,7 @@ pub enum Operation {
     Connect = 9,
     WaitForChild = 10,
     AsyncIo = 11,
+    Close = 12,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

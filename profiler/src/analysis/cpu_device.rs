@@ -11,10 +11,53 @@ use crate::timeline::{MILLISECOND, Nanos, Span, ThreadId, Timeline};
 /// Less computing than this between two fetches is part of one fetch.
 const SHORTEST_STEP: Nanos = 2 * MILLISECOND;
 const FEWEST_STEPS: usize = 5;
+/// Samples miss many fetches that are shorter.
+const SURELY_SAMPLED: Nanos = 20 * MILLISECOND;
 
 /// Also gives the steps, each from the end of one fetch to the end of the next.
 pub fn measure(timeline: &Timeline, roles: &Roles, trainer: ThreadId) -> (Idle, Vec<Span>) {
-    let window = window(timeline, trainer);
+    let mut window = after_start_up(timeline, trainer);
+    let (busy, fetches) = divide(timeline, roles, trainer, window);
+    let ends = ends_of_fetches(timeline, roles, trainer, &busy, fetches);
+    // What comes before the first batch and after the last is no training.
+    if let [first, .., last] = ends[..]
+        && !timeline.start.attached
+    {
+        window = Span::new(first, last);
+    }
+    let excluded = Span::union(timeline.missing.iter().map(|hole| hole.clip(window)));
+    let gaps = window
+        .without(&busy)
+        .into_iter()
+        .flat_map(|span| span.without(&excluded));
+    let gaps = gaps
+        .map(|span| Gap {
+            span,
+            thread: trainer,
+            within_burst: false,
+        })
+        .collect();
+    let steps = ends
+        .windows(2)
+        .map(|pair| Span::new(pair[0], pair[1]))
+        .collect();
+    (
+        Idle {
+            gaps,
+            excluded,
+            ..Idle::of(Method::TrainersCpu, window)
+        },
+        steps,
+    )
+}
+
+/// When the trainer computed, and when it was seen fetching.
+fn divide(
+    timeline: &Timeline,
+    roles: &Roles,
+    trainer: ThreadId,
+    window: Span,
+) -> (Vec<Span>, Vec<Span>) {
     let mut explainer = Explainer::new(timeline, roles);
     let (mut busy, mut fetches) = (Vec::new(), Vec::new());
     for segment in timeline.threads[trainer].segments_in(window) {
@@ -30,55 +73,49 @@ pub fn measure(timeline: &Timeline, roles: &Roles, trainer: ThreadId) -> (Idle, 
                 .all(|id| roles.of(id) == Role::Trainer);
             if cause == Cause::TrainerCompute {
                 busy.push(piece.span.clip(span));
-            } else if !is_own && cause != Cause::PeerWait
-                || matches!(
-                    piece.code.kind,
-                    Some(StackKind::Loading | StackKind::Handoff)
-                )
-            {
-                fetches.push(if is_own { piece.span } else { span });
+            } else if !is_own && cause != Cause::PeerWait && !piece.chain.holds_trainers_gil {
+                fetches.push(span);
+            } else if piece.code.kind == Some(StackKind::Loading) {
+                fetches.push(piece.span);
             }
         }
     }
-    let busy = Span::union(busy);
-    let excluded = Span::union(timeline.missing.iter().map(|hole| hole.clip(window)));
-    let gaps = window
-        .without(&busy)
-        .into_iter()
-        .flat_map(|span| span.without(&excluded));
-    let gaps = gaps
-        .map(|span| Gap {
-            span,
-            thread: trainer,
-            within_burst: false,
-        })
-        .collect();
-
-    let mut ends: Vec<_> = Span::union(fetches)
-        .windows(2)
-        .filter(|pair| pair[1].start - pair[0].end >= SHORTEST_STEP)
-        .map(|pair| pair[0].end)
-        .collect();
-    // Without wake-ups, a fetch that does not have to wait is mostly missed.
-    if ends.len() <= FEWEST_STEPS || timeline.start.sampled {
-        ends.clear();
-    }
-    let steps = ends
-        .windows(2)
-        .map(|pair| Span::new(pair[0], pair[1]))
-        .collect();
-    (
-        Idle {
-            gaps,
-            excluded,
-            ..Idle::of(Method::TrainersCpu, window)
-        },
-        steps,
-    )
+    (Span::union(busy), Span::union(fetches))
 }
 
-/// From the first batch's arrival to the last fetch. Without a `DataLoader`, from the last import.
-fn window(timeline: &Timeline, trainer: ThreadId) -> Span {
+/// Empty unless every fetch is likely to have been seen.
+fn ends_of_fetches(
+    timeline: &Timeline,
+    roles: &Roles,
+    trainer: ThreadId,
+    busy: &[Span],
+    fetches: Vec<Span>,
+) -> Vec<Nanos> {
+    // Each batch that is taken puts an order on a worker's queue.
+    let wakes = timeline.threads[trainer].wakes.iter();
+    let orders =
+        wakes.filter(|wake| roles.of(wake.thread) == Role::Courier && !wake.ended.is_for_gil());
+    let orders: Vec<_> = orders
+        .map(|wake| Span::new(wake.time, wake.time + 1))
+        .collect();
+    let (order_count, fetching) = (orders.len(), Span::total(&fetches));
+    let dealings = Span::union(orders.into_iter().chain(fetches));
+    let computes_between = |pair: &&[Span]| {
+        let between = Span::new(pair[0].end, pair[1].start);
+        between.len() - Span::total(&between.without(busy)) >= SHORTEST_STEP
+    };
+    let ends: Vec<_> = dealings
+        .windows(2)
+        .filter(computes_between)
+        .map(|pair| pair[0].end)
+        .collect();
+    let is_complete = ends.len() > FEWEST_STEPS
+        && (order_count >= ends.len() || fetching / ends.len() as Nanos >= SURELY_SAMPLED);
+    if is_complete { ends } else { Vec::new() }
+}
+
+/// From the last import before its first fetch, or else in the first half of its life.
+fn after_start_up(timeline: &Timeline, trainer: ThreadId) -> Span {
     let thread = &timeline.threads[trainer];
     let recorded = Span::new(
         thread.born,
@@ -89,19 +126,14 @@ fn window(timeline: &Timeline, trainer: ThreadId) -> Span {
     }
     let samples = timeline.samples.python(trainer);
     let frames = |index: usize| timeline.catalog.python_frames(samples[index].1.stack);
-    let is_fetching = |&index: &usize| stack_kind::is_fetching(&frames(index));
-    let first_fetch = (0..samples.len()).find(is_fetching);
-    let first_batch =
-        first_fetch.and_then(|first| (first..samples.len()).find(|index| !is_fetching(index)));
-    let last_fetch = (0..samples.len()).rfind(is_fetching);
-    let last_import =
-        || (0..samples.len() / 2).rfind(|&index| stack_kind::is_importing(&frames(index)));
-    match first_batch.zip(last_fetch) {
-        Some((first, last)) if first < last => Span::new(samples[first].0, samples[last].0),
-        _ => Span::new(
-            last_import().map_or(recorded.start, |index| samples[index].0),
-            recorded.end,
-        ),
-    }
+    let first_fetch = (0..samples.len()).find(|&index| stack_kind::is_fetching(&frames(index)));
+    let last_import = (0..first_fetch.unwrap_or(samples.len() / 2))
+        .rfind(|&index| stack_kind::is_importing(&frames(index)));
+    // Interpreters stop showing a stack once they begin to shut down.
+    let end = samples.last().map_or(recorded.end, |&(time, _)| time);
+    Span::new(
+        last_import.map_or(recorded.start, |index| samples[index].0),
+        end,
+    )
     .clip(recorded)
 }

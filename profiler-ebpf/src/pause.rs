@@ -6,7 +6,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use aya_ebpf::programs::tracing::StackIdContext;
 use profiler_ebpf::wire::{Field, Pause, SYSCALL_COUNT, arguments, state, target};
 
-use crate::kernel::{config, current_task, read, read_user, user_registers};
+use crate::kernel::{config, current_task, has, read, read_user, user_registers};
 use crate::targets::{self, Object, Scratch};
 use crate::tasks::{self, Thread};
 
@@ -110,6 +110,11 @@ fn read_arguments(
         }
         arguments::EPOLL => {
             pause.timeout_ns = milliseconds(arg(Field::RegsArg4));
+            if has(Field::EpollRoot)
+                && targets::epoll_awaits_clients(Object::of_descriptor(task, first as u32).file)
+            {
+                pause.target = target::CLIENTS;
+            }
             return Object::NONE;
         }
         _ => return Object::NONE,

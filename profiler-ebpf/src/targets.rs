@@ -11,6 +11,9 @@ use crate::kernel::{offset, read, read_at};
 use crate::{disk, events};
 
 const DIRECTORY: u16 = 4;
+const SOCKET: u16 = 12;
+const INET: u16 = 2;
+const INET6: u16 = 10;
 const MAX_PATH_DEPTH: usize = 24;
 /// Spreads a key's second part over the bits that inode numbers and addresses leave alone.
 const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -42,7 +45,7 @@ pub enum Scratch {
 pub struct Object {
     dentry: u64,
     /// 0 unless it was reached through a descriptor.
-    file: u64,
+    pub file: u64,
     /// 0 unless it was reached through a descriptor or a path.
     mount: u64,
 }
@@ -109,13 +112,21 @@ pub fn describe(object: Object, pid: u32, pause: &mut Pause, scratch: Scratch) {
     const CHARACTER_DEVICE: u16 = 2;
     const BLOCK_DEVICE: u16 = 6;
     const REGULAR: u16 = 8;
-    const SOCKET: u16 = 12;
     if object.dentry == 0 {
         return;
     }
     let inode = read(object.dentry, Field::DentryInode);
     match read::<u16>(inode, Field::InodeMode) >> 12 {
         FIFO => pause.target = target::PIPE,
+        // The major numbers of consoles, /dev/tty and pseudo-terminals.
+        CHARACTER_DEVICE
+            if matches!(
+                read::<u32>(inode, Field::InodeDevice) >> 20,
+                4 | 5 | 136..=143
+            ) =>
+        {
+            pause.target = target::TERMINAL;
+        }
         CHARACTER_DEVICE => pause.target = target::DEVICE,
         SOCKET => describe_socket(object.file, pause),
         REGULAR | DIRECTORY | BLOCK_DEVICE => describe_file(object, pid, pause, scratch),
@@ -125,8 +136,6 @@ pub fn describe(object: Object, pid: u32, pause: &mut Pause, scratch: Scratch) {
 
 #[inline(always)]
 fn describe_socket(file: u64, pause: &mut Pause) {
-    const INET: u16 = 2;
-    const INET6: u16 = 10;
     let sock = read(read(file, Field::FilePrivate), Field::SocketSock);
     let family = read(sock, Field::SockFamily);
     let address: [u64; 2] = match family {
@@ -137,6 +146,10 @@ fn describe_socket(file: u64, pause: &mut Pause) {
             return;
         }
     };
+    if serves_clients(sock) {
+        pause.target = target::CLIENTS;
+        return;
+    }
     let port: u16 = read(sock, Field::SockPeerPort);
     let key = (address[0].wrapping_mul(MIXER) ^ address[1]).wrapping_mul(MIXER) ^ u64::from(port);
     pause.target = target::NETWORK_SOCKET;
@@ -150,6 +163,50 @@ fn describe_socket(file: u64, pause: &mut Pause) {
             address: bytemuck::must_cast(address),
         };
         announce(key, &event);
+    }
+}
+
+/// `listen` sets the limit, and an accepted socket inherits it.
+#[inline(always)]
+fn serves_clients(sock: u64) -> bool {
+    read::<u32>(sock, Field::SockBacklogLimit) != 0
+}
+
+/// Goes by the top of the set's tree, which for a server at rest is all of it.
+#[inline(never)]
+pub fn epoll_awaits_clients(epoll_file: u64) -> bool {
+    let root = read(read(epoll_file, Field::FilePrivate), Field::EpollRoot);
+    let mut found = kind_of_item(root);
+    for side in [Field::NodeLeft, Field::NodeRight] {
+        let child = read(root, side);
+        found |= kind_of_item(child)
+            | kind_of_item(read(child, Field::NodeLeft))
+            | kind_of_item(read(child, Field::NodeRight));
+    }
+    found == INBOUND
+}
+
+const INBOUND: u32 = 1;
+const OUTBOUND: u32 = 2;
+
+/// 0 for anything but a network socket.
+#[inline(never)]
+fn kind_of_item(node: u64) -> u32 {
+    if node == 0 {
+        return 0;
+    }
+    let file = read(node - offset(Field::EpollItemNode), Field::EpollItemFile);
+    let mode: u16 = read(
+        read(read(file, Field::FileDentry), Field::DentryInode),
+        Field::InodeMode,
+    );
+    let sock = read(read(file, Field::FilePrivate), Field::SocketSock);
+    if mode >> 12 != SOCKET || !matches!(read(sock, Field::SockFamily), INET | INET6) {
+        0
+    } else if serves_clients(sock) {
+        INBOUND
+    } else {
+        OUTBOUND
     }
 }
 

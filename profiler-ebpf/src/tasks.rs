@@ -105,7 +105,7 @@ pub fn change(tag: u32, task: u64, thread: &Thread) -> TaskChange {
         time: now(),
         thread_pointer: read(task, Field::TaskThreadPointer),
         parent: 0,
-        padding: 0,
+        exit_code: read(task, Field::TaskExitCode),
         name: read(task, Field::TaskName),
     }
 }

@@ -46,6 +46,7 @@ pub enum Field {
     MountId,
     InodeMode,
     InodeNumber,
+    InodeDevice,
     InodeGeneration,
     InodeSuper,
     InodeAliases,
@@ -63,6 +64,13 @@ pub enum Field {
     LookupDentry,
     SocketSock,
     SockFamily,
+    SockBacklogLimit,
+    EpollRoot,
+    EpollItemNode,
+    EpollItemFile,
+    NodeLeft,
+    NodeRight,
+    TaskExitCode,
     SockPeerPort,
     SockPeerV4,
     SockPeerV6,
@@ -183,6 +191,9 @@ pub mod target {
     pub const FUTEX: u32 = 5;
     pub const TIMER: u32 = 6;
     pub const DEVICE: u32 = 7;
+    /// A network socket that listens or was accepted, or an epoll set with only such.
+    pub const CLIENTS: u32 = 8;
+    pub const TERMINAL: u32 = 9;
 }
 
 /// Why a thread left the CPU.
@@ -262,7 +273,8 @@ pub struct TaskChange {
     /// What `pthread_self` gives in a new thread.
     pub thread_pointer: u64,
     pub parent: u32,
-    pub padding: u32,
+    /// As `wait` would give it.
+    pub exit_code: u32,
     pub name: [u8; 16],
 }
 

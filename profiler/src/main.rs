@@ -10,6 +10,7 @@ mod recording;
 mod testing;
 mod timeline;
 mod units;
+mod watch;
 
 fn main() -> std::process::ExitCode {
     cli::main().into()

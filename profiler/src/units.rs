@@ -17,6 +17,21 @@ pub fn percent(part: f64, whole: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
+/// With one decimal, for figures that are held against a limit.
+pub fn points(share: f64) -> String {
+    format!("{:.1}%", share * 100.0).replace(".0%", "%")
+}
+
+/// In whatever currency the price was.
+pub fn money(amount: f64) -> String {
+    let decimals = match amount {
+        ..0.1 => 4,
+        ..100.0 => 2,
+        _ => 0,
+    };
+    format!("{amount:.decimals$}")
+}
+
 pub fn bytes(count: u64) -> String {
     let mut value = count as f64;
     let mut units = ["B", "kB", "MB", "GB"].into_iter();
@@ -70,9 +85,92 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(refusal)
 }
 
+fn parse_number(text: &str) -> Option<f64> {
+    // One comma before one or two digits is a decimal comma; any other could mean thousands.
+    let is_decimal = text
+        .split_once(',')
+        .is_some_and(|(_, after)| after.len() < 3);
+    let text = if is_decimal {
+        text.replace(',', ".")
+    } else {
+        text.to_owned()
+    };
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+}
+
+/// From `10%` or `10` to 0.1.
+pub fn parse_share(text: &str) -> Result<f64, String> {
+    let (number, has_sign) = text
+        .trim()
+        .strip_suffix('%')
+        .map_or((text, false), |number| (number, true));
+    match parse_number(number.trim()) {
+        Some(number) if !has_sign && number > 0.0 && number < 1.0 => Err(format!(
+            "that could be {number}% or {}; add the % sign",
+            points(number)
+        )),
+        Some(number) if number <= 100.0 => Ok(number / 100.0),
+        _ => Err("give a percentage from 0% to 100%, such as 10%".to_owned()),
+    }
+}
+
+/// `2.50`, `$2.50`, `2,50 EUR`
+pub fn parse_price(text: &str) -> Result<f64, String> {
+    let number =
+        text.trim_matches(|letter: char| !letter.is_ascii_digit() && !".-".contains(letter));
+    parse_number(number)
+        .ok_or_else(|| "give the price of one GPU for one hour, such as 2.50".to_owned())
+}
+
+/// `989T`, `1.2e12`, `312 TFLOPS`
+pub fn parse_flops(text: &str) -> Result<f64, String> {
+    let text = text.trim().to_lowercase();
+    let text = ["flop/s", "flops", "flop"]
+        .iter()
+        .find_map(|unit| text.strip_suffix(unit))
+        .unwrap_or(&text);
+    let mut prefixes = "kmgtpe".chars().zip(1..);
+    let (number, power) = prefixes
+        .find_map(|(prefix, power)| Some((text.strip_suffix(prefix)?, power)))
+        .unwrap_or((text, 0));
+    let flops = parse_number(number).map(|number| number * 1000_f64.powi(power));
+    flops
+        .filter(|&flops| flops > 0.0)
+        .ok_or_else(|| "give a number above zero, such as 989T or 1.2e12".to_owned())
+}
+
 #[cfg(test)]
 mod tests {
-    use super::parse_duration;
+    use super::*;
+
+    #[test]
+    fn shares_prices_and_flops_as_people_type_them() {
+        assert_eq!(
+            ["10%", " 10 % ", "10", "10,0%"].map(parse_share),
+            [const { Ok(0.1) }; 4]
+        );
+        assert!(
+            ["0.1", "101%", "-1%", "ten", "nan", ""]
+                .iter()
+                .all(|text| parse_share(text).is_err())
+        );
+        assert_eq!(
+            ["2.5", "$2.50", "2,50 €", "USD 2.5/h"].map(parse_price),
+            [const { Ok(2.5) }; 4]
+        );
+        assert!(
+            ["-2", "1,000", "free"]
+                .iter()
+                .all(|text| parse_price(text).is_err())
+        );
+        assert_eq!(
+            ["312T", "312 TFLOPS", "3.12e14", "312000gflop/s"].map(parse_flops),
+            [const { Ok(312e12) }; 4]
+        );
+    }
 
     #[test]
     fn durations_as_people_type_them() {

@@ -1,7 +1,7 @@
 //! A simulated `libnvidia-ml.so.1`: back-to-back 200 ms windows that show a little late.
 //!
 //! Words in `WHYIDLE_SIM` change its manners: `no-samples`, `no-utilization`, `no-processes`,
-//! `wall-clock`, `hot`, `hang`, `lost`, `not-loaded`, `mismatch`, `host-pids`, `gpus=N`, and `mig`,
+//! `wall-clock`, `hot`, `monitor`, `hang`, `lost`, `not-loaded`, `mismatch`, `host-pids`, `gpus=N`, and `mig`,
 //! which makes the GPUs instances of one; `no-monitor` then takes away their only utilisation.
 #![allow(non_snake_case, reason = "NVIDIA's names")]
 #![allow(clippy::missing_safety_doc, reason = "NVIDIA's contracts apply")]
@@ -251,7 +251,7 @@ export!(nvmlDeviceGetGpuInstanceId(handle: Handle, id: *mut c_uint) {
 });
 
 export!(nvmlGpmQueryDeviceSupport(handle: Handle, support: *mut [c_uint; 2]) {
-    (*support)[1] = (handle == PARENT && !has_trait("no-monitor")).into();
+    (*support)[1] = (has_trait("monitor") || handle == PARENT && !has_trait("no-monitor")).into();
     Ok(())
 });
 
@@ -270,8 +270,24 @@ export!(nvmlGpmMigSampleGet(_parent: Handle, instance: c_uint, sample: *mut Moni
     Ok(())
 });
 
+export!(nvmlGpmSampleGet(handle: Handle, sample: *mut MonitorSample) {
+    *sample = [now(), device(handle)?.busy_so_far()];
+    Ok(())
+});
+
+export!(nvmlDeviceGetMaxClockInfo(_handle: Handle, _kind: c_uint, megahertz: *mut c_uint) {
+    *megahertz = 2000;
+    Ok(())
+});
+
+export!(nvmlDeviceGetClockInfo(_handle: Handle, _kind: c_uint, megahertz: *mut c_uint) {
+    *megahertz = if has_trait("hot") { 1500 } else { 2000 };
+    Ok(())
+});
+
 export!(nvmlGpmMetricsGet(metrics: *mut Metrics) {
-    const ANY_WORK: c_uint = 1;
+    /// Of the busy time: any work, the multiprocessors, and the tensor cores.
+    const SHARES: [(c_uint, f64); 3] = [(1, 1.0), (2, 0.8), (5, 0.4)];
     const SHORTEST_INTERVAL_NS: u64 = 100_000_000;
     let Metrics { count, samples, wanted, .. } = &mut *metrics;
     let [elapsed, busy] = [0, 1].map(|part| (*samples[1])[part].saturating_sub((*samples[0])[part]));
@@ -279,8 +295,9 @@ export!(nvmlGpmMetricsGet(metrics: *mut Metrics) {
         return Err(INVALID_ARGUMENT);
     }
     for metric in wanted.iter_mut().take(*count as usize) {
-        metric.status = if metric.id == ANY_WORK { SUCCESS } else { NOT_SUPPORTED };
-        metric.value = 100.0 * busy as f64 / elapsed as f64;
+        let share = SHARES.iter().find(|share| share.0 == metric.id);
+        metric.status = share.map_or(NOT_SUPPORTED, |_| SUCCESS);
+        metric.value = share.map_or(0.0, |share| share.1) * 100.0 * busy as f64 / elapsed as f64;
     }
     Ok(())
 });

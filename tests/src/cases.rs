@@ -38,9 +38,10 @@ impl Case {
     /// Whatever the report should show and does not.
     pub fn omissions(&self, outcome: &Outcome) -> Vec<&Shows> {
         let at = |path: &str| {
-            let found = match path.starts_with('/') {
-                true => outcome.gpu().pointer(path),
-                false => outcome.evidence(self.verdict).pointer(&format!("/{path}")),
+            let found = if path.starts_with('/') {
+                outcome.gpu().pointer(path)
+            } else {
+                outcome.evidence(self.verdict).pointer(&format!("/{path}"))
             };
             found.unwrap_or(&Value::Null)
         };

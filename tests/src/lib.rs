@@ -3,6 +3,7 @@
 //! This is test support, so a failure to set something up is a panic with the reason.
 
 mod background;
+mod browser;
 pub mod cases;
 mod cgroup;
 mod disk;
@@ -13,6 +14,7 @@ mod servers;
 mod setting;
 
 pub use background::{Background, signal, wait_for};
+pub use browser::in_browser;
 pub use cgroup::Cgroup;
 pub use outcome::Outcome;
 pub use rig::{Rig, python, workload};
@@ -40,6 +42,27 @@ pub fn stdout_of(output: &Output) -> String {
 
 pub fn stderr_of(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+/// A file of the repository.
+pub fn project_file(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("..")
+        .join(path)
+}
+
+/// Of a benchmark's figures.
+pub fn machine() -> String {
+    let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = cpus
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let kernel = kernel.split('-').next().unwrap_or_default().trim();
+    format!(
+        "Measured on two CPUs of an {}, under Linux {kernel}.",
+        model.map_or("unknown machine", |(_, name)| name)
+    )
 }
 
 /// The planted strengths assume two CPUs, so this thread and all that it starts keep to two.

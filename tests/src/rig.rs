@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Background, Outcome, must_run, wait_for};
+use crate::{Background, Outcome, must_run, project_file, wait_for};
 
 const HOW_TO_RUN: &str = "run the tests with `cargo xtask test`";
 
@@ -205,6 +205,18 @@ impl Rig {
     pub fn report(&self) -> Value {
         let json = must_run(&mut self.whyidle(&["report", "job.whyidle", "--format", "json"]));
         serde_json::from_str(&json).unwrap()
+    }
+
+    /// Holds the report to the published JSON Schema.
+    pub fn assert_fits_schema(&self) {
+        const CHECK: &str = "import fastjsonschema, json, sys; fastjsonschema.validate(*(json.load(open(path)) for path in sys.argv[1:]))";
+        std::fs::write(self.path("report.json"), self.report().to_string()).unwrap();
+        must_run(
+            self.command(python())
+                .args(["-c", CHECK])
+                .arg(project_file("docs/report.schema.json"))
+                .arg("report.json"),
+        );
     }
 
     pub fn outcome(&self, gpu_index: usize) -> Outcome {

@@ -45,7 +45,9 @@ impl Setting {
         })
         .with_flags(own_flags);
         let (more_flags, _parts) = self.build(&rig);
-        rig.train(&format!("{flags} {more_flags}"))
+        let outcome = rig.train(&format!("{flags} {more_flags}"));
+        rig.assert_fits_schema();
+        outcome
     }
 
     /// Gives the flags that put a job into it, and what must last as long as the job.

@@ -165,6 +165,17 @@ def allocate(step: Step, megabytes: float) -> None:
         memory[step.number % 16 * part + offset] = 1
 
 
+def save_checkpoint(step: Step, at_step: float) -> None:
+    if step.number == at_step:
+        (step.data / "model.ckpt").write_bytes(bytes(8 << 20))
+        time.sleep(0.1)
+
+
+def crash(step: Step, at_step: float) -> None:
+    if step.number == at_step:
+        raise SystemExit(1)
+
+
 @functools.cache
 def heap(thousands: int) -> list[list[int]]:
     return [[] for _ in range(thousands * 1000)]
@@ -184,7 +195,7 @@ STAGES: dict[str, Callable[[Step, float], None]] = {
     for stage in [
         *(sleep, rare_sleep, very_rare_sleep, compute, digest),
         *(read, read_once, read_async, touch, read_cached, open_files, fetch),
-        *(log, keep, collect, ask, allocate),
+        *(log, keep, collect, ask, allocate, save_checkpoint, crash),
     ]
 }
 

@@ -1,15 +1,21 @@
 //! Runs a benchmark, and writes its figures into the page that quotes them.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use xshell::Shell;
 
-use crate::{build, python, root_command};
+use crate::{build, python, root_command, test};
 
-const PAGE: &str = "docs/accuracy.md";
-const FIGURES_FOLLOW: &str =
-    "<!-- `cargo xtask bench accuracy` writes the rest of this page. -->\n";
+const SECTIONS: [&str; 6] = [
+    "verdicts",
+    "mixtures",
+    "forecasts",
+    "traces",
+    "families",
+    "pythons",
+];
 
 #[derive(clap::Subcommand)]
 pub enum Bench {
@@ -21,34 +27,100 @@ pub enum Bench {
         #[arg(long)]
         only: Option<String>,
     },
+    /// Count the gate's false alarms and catches (about 5 minutes)
+    Gate,
+    /// Measure the HTML page of a generated hour on 8 GPUs (about a minute)
+    Page,
 }
 
-pub fn run(shell: &Shell, Bench::Accuracy { traces, only }: Bench) -> Result<()> {
-    let traces = traces.map(|folder| {
-        folder
-            .canonicalize()
-            .with_context(|| format!("no folder {}", folder.display()))
-    });
-    let traces = traces.transpose()?;
-    let mut bench = root_command(shell)
+pub fn run(shell: &Shell, which: Bench) -> Result<()> {
+    let (name, page, flags, covers_sections) = match which {
+        Bench::Accuracy { traces, only } => {
+            let is_whole = only.as_deref().is_none_or(|only| SECTIONS.contains(&only));
+            (
+                "accuracy",
+                "docs/accuracy.md",
+                accuracy_flags(shell, traces, only)?,
+                is_whole,
+            )
+        }
+        Bench::Gate => ("gate", "docs/gate.md", Vec::new(), true),
+        Bench::Page => {
+            test::install_browser(shell)?;
+            ("page", "docs/pictures.md", Vec::new(), true)
+        }
+    };
+    let bench = root_command(shell)
         .arg(python::setting(shell)?)
-        .arg(build::executable(shell, "accuracy", "release")?)
-        .args(only.iter().map(|only| format!("--only={only}")));
-    if let Some(folder) = &traces {
-        bench = bench.arg("--traces").arg(folder);
-    }
-    for interpreter in python::every_version(shell)? {
-        bench = bench.arg("--python").arg(interpreter);
-    }
-    let figures = bench.read()?;
+        .arg(build::executable(shell, name, "release")?);
+    let figures = bench.args(flags).read()?;
     println!("{figures}");
-    if only.is_some() || traces.is_none() {
-        eprintln!("{PAGE} is rewritten only by a whole run, with a folder of traces");
+    if !covers_sections {
+        eprintln!("{page} is rewritten only by a run of whole sections");
         return Ok(());
     }
-    let page = shell.read_file(PAGE)?;
-    let (kept, _) = page
-        .split_once(FIGURES_FOLLOW)
+    let marker = format!("<!-- `cargo xtask bench {name}` writes the rest of this page. -->\n");
+    let text = shell.read_file(page)?;
+    let (kept, old) = text
+        .split_once(&marker)
         .context("the page has lost its marker")?;
-    Ok(shell.write_file(PAGE, format!("{kept}{FIGURES_FOLLOW}\n{figures}\n"))?)
+    let figures = if name == "accuracy" {
+        merge(old.trim(), &figures)
+    } else {
+        figures
+    };
+    Ok(shell.write_file(page, format!("{kept}{marker}\n{figures}\n"))?)
+}
+
+/// Replaces the summary's rows and the sections that were run again, and keeps the others.
+fn merge(old: &str, new: &str) -> String {
+    let parts = |text| -> Vec<&str> { str::split(text, "\n### ").map(str::trim_end).collect() };
+    let (old, new) = (parts(old), parts(new));
+    let rows = replace_alike(old[0].lines(), new[0].lines(), |row| {
+        row.split(" | ")
+            .next()
+            .filter(|_| row.starts_with('|'))
+            .or(row.get(..8))
+    });
+    let sections = replace_alike(
+        old[1..].iter().copied(),
+        new[1..].iter().copied(),
+        |section| section.lines().next(),
+    );
+    [vec![rows.join("\n").as_str()], sections]
+        .concat()
+        .join("\n\n### ")
+}
+
+fn replace_alike<'a>(
+    old: impl Iterator<Item = &'a str>,
+    new: impl Iterator<Item = &'a str>,
+    key: fn(&str) -> Option<&str>,
+) -> Vec<&'a str> {
+    let mut merged: Vec<_> = old.collect();
+    for item in new {
+        match merged.iter_mut().find(|kept| key(kept) == key(item)) {
+            Some(kept) => *kept = item,
+            None => merged.push(item),
+        }
+    }
+    merged
+}
+
+fn accuracy_flags(
+    shell: &Shell,
+    traces: Option<PathBuf>,
+    only: Option<String>,
+) -> Result<Vec<OsString>> {
+    let mut flags = Vec::from_iter(only.map(|only| format!("--only={only}").into()));
+    if let Some(folder) = traces {
+        let whole = folder
+            .canonicalize()
+            .with_context(|| format!("no folder {}", folder.display()))?;
+        flags.extend(["--traces".into(), whole.into()]);
+    }
+    for interpreter in python::every_version(shell)? {
+        flags.extend(["--python".into(), interpreter.into()]);
+    }
+    Ok(flags)
 }

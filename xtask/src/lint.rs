@@ -14,6 +14,8 @@ pub fn run(shell: &Shell) -> Result<()> {
     .run()?;
     ebpf::clippy(shell)?;
     let python = python::interpreter(shell)?;
+    let actionlint = python.with_file_name("actionlint");
+    cmd!(shell, "{actionlint} docs/examples/github-actions.yml").run()?;
     let _in_tests = shell.push_dir("tests");
     cmd!(shell, "{python} -m ruff check").run()?;
     cmd!(shell, "{python} -m ruff format --check").run()?;

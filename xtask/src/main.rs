@@ -2,6 +2,8 @@
 
 mod bench;
 mod build;
+mod debian;
+mod dist;
 mod ebpf;
 mod install;
 mod lint;
@@ -28,7 +30,9 @@ enum Task {
     /// Run a benchmark; it needs root or sudo
     #[command(subcommand)]
     Bench(bench::Bench),
-    /// Run rustfmt, clippy, ruff and mypy
+    /// Build a release archive that runs on glibc 2.17 and later
+    Dist,
+    /// Run rustfmt, clippy, ruff, mypy and actionlint
     Lint,
     /// Run every test; the kernel tests need root or sudo
     Test {
@@ -53,6 +57,7 @@ fn main() -> Result<()> {
         Task::Ebpf { check: true } => ebpf::check(&shell),
         Task::Bench(which) => bench::run(&shell, which),
         Task::Vm { filter, kernel } => vm::run(&shell, kernel.as_deref(), filter.as_deref()),
+        Task::Dist => dist::run(&shell),
         Task::Lint => lint::run(&shell),
         Task::Test { filter } => test::run(&shell, filter.as_deref()),
     }
@@ -80,18 +85,4 @@ fn root_command(shell: &Shell) -> Cmd<'_> {
     } else {
         cmd!(shell, "sudo env")
     }
-}
-
-/// Installs a Debian or Ubuntu package.
-fn apt_install(shell: &Shell, package: &str) -> Result<()> {
-    for action in [
-        vec!["update"],
-        vec!["install", "--yes", "--no-install-recommends", package],
-    ] {
-        root_command(shell)
-            .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
-            .args(action)
-            .run()?;
-    }
-    Ok(())
 }

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{apt_install, build, ebpf, install, is_on_path, python, root_command, vm};
+use crate::debian::{install_unless_present, unpack};
+use crate::{build, ebpf, install, python, root_command, vm};
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     if filter.is_none() {
@@ -22,15 +23,25 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     Ok(())
 }
 
+pub fn install_browser(shell: &Shell) -> Result<()> {
+    install_unless_present(
+        shell,
+        &["chromium", "chromium-browser", "google-chrome"],
+        "chromium",
+    )
+}
+
 fn end_to_end(shell: &Shell, filter: Option<&str>) -> Result<()> {
-    for (program, package) in [("sudo", "sudo"), ("script", "bsdutils")] {
-        if !is_on_path(program) {
-            apt_install(shell, package)?;
-        }
-    }
+    install_unless_present(shell, &["sudo"], "sudo")?;
+    install_unless_present(shell, &["script"], "bsdutils")?;
+    install_unless_present(shell, &["tmux"], "tmux")?;
+    install_browser(shell)?;
+    // Only unpacked, because installing it would start a server on every address.
+    let prometheus = unpack(shell, "prometheus", "bookworm", "prometheus")?.join("usr/bin");
     // One job at a time: they would otherwise starve each other.
     root_command(shell)
         .arg(python::setting(shell)?)
+        .arg(format!("WHYIDLE_TEST_PROMETHEUS={}", prometheus.display()))
         .arg(build::executable(shell, "end_to_end", "dev")?)
         .arg("--test-threads=1")
         .args(filter)

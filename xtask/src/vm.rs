@@ -1,12 +1,14 @@
 //! Boots Debian's kernels in QEMU, and runs the tests that a host cannot: older kernels, NFS,
 //! version 2 of cgroups, memory pressure and device-mapper.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{apt_install, build, is_on_path, root_command, tools, workspace};
+use crate::debian::{install_unless_present, unpack};
+use crate::{build, root_command, workspace};
 
 /// Debian releases, and the kernel that each has. The last also gives the guest its programs,
 /// because its glibc is new enough for what any host builds.
@@ -28,15 +30,8 @@ const MODULES: [&str; 9] = [
 const SUCCESS: &str = "whyidle-vm: status 0";
 
 pub fn run(shell: &Shell, kernel: Option<&str>, filter: Option<&str>) -> Result<()> {
-    for (program, package) in [
-        ("qemu-system-x86_64", "qemu-system-x86"),
-        ("mmdebstrap", "mmdebstrap"),
-        ("cpio", "cpio"),
-    ] {
-        if !is_on_path(program) {
-            apt_install(shell, package)?;
-        }
-    }
+    install_unless_present(shell, &["qemu-system-x86_64"], "qemu-system-x86")?;
+    install_unless_present(shell, &["cpio"], "cpio")?;
     let chosen: Vec<_> = RELEASES
         .iter()
         .filter(|(_, version)| kernel.is_none_or(|wanted| wanted == *version))
@@ -44,6 +39,7 @@ pub fn run(shell: &Shell, kernel: Option<&str>, filter: Option<&str>) -> Result<
     ensure!(!chosen.is_empty(), "the kernels are 6.1 and 6.12");
     let programs = unpack(shell, "programs", RELEASES[1].0, PROGRAMS)?;
     let tests = build::executable(shell, "in_vm", "dev")?;
+    let mut guests = Vec::new();
     for (release, version) in chosen {
         let kernel = unpack(shell, version, release, "linux-image-cloud-amd64")?;
         let scratch = tempfile::tempdir()?;
@@ -52,37 +48,29 @@ pub fn run(shell: &Shell, kernel: Option<&str>, filter: Option<&str>) -> Result<
             kernel: &kernel,
             tests: &tests,
         };
-        image
-            .boot(shell, scratch.path(), filter.unwrap_or_default())
-            .with_context(|| format!("on Linux {version}"))?;
+        guests.push((
+            version,
+            image.prepare(shell, scratch.path(), filter.unwrap_or_default())?,
+            scratch,
+        ));
     }
+    // Side by side, since a guest mostly uses one CPU.
+    let started = guests
+        .iter_mut()
+        .map(|(_, qemu, _)| qemu.spawn())
+        .collect::<Result<Vec<_>, _>>()?;
+    let consoles = started
+        .into_iter()
+        .map(Child::wait_with_output)
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut failed: Vec<&str> = Vec::new();
+    for (console, (version, ..)) in consoles.iter().zip(&guests) {
+        let console = String::from_utf8_lossy(&console.stdout);
+        println!("{console}");
+        failed.extend((!console.contains(SUCCESS)).then_some(**version));
+    }
+    ensure!(failed.is_empty(), "the tests failed on Linux {failed:?}");
     Ok(())
-}
-
-/// Unpacks packages and what they depend on, without running any of their scripts.
-fn unpack(shell: &Shell, name: &str, release: &str, packages: &str) -> Result<PathBuf> {
-    let root = tools().join(format!("vm-{name}"));
-    let complete = tools().join(format!("vm-{name}.complete"));
-    if shell.read_file(&complete).ok().as_deref() != Some(packages) {
-        if !Path::new("/usr/share/keyrings/debian-archive-keyring.gpg").exists() {
-            apt_install(shell, "debian-archive-keyring")?;
-        }
-        shell.create_dir(tools())?;
-        root_command(shell).args(["rm", "-rf"]).arg(&root).run()?;
-        root_command(shell)
-            .args([
-                "mmdebstrap",
-                "--quiet",
-                "--variant=extract",
-                &format!("--include={packages}"),
-                release,
-            ])
-            .arg(&root)
-            .arg("http://deb.debian.org/debian")
-            .run()?;
-        shell.write_file(complete, packages)?;
-    }
-    Ok(root)
 }
 
 struct Image<'a> {
@@ -92,7 +80,8 @@ struct Image<'a> {
 }
 
 impl Image<'_> {
-    fn boot(&self, shell: &Shell, scratch: &Path, filter: &str) -> Result<()> {
+    /// Gives the command that boots it.
+    fn prepare(&self, shell: &Shell, scratch: &Path, filter: &str) -> Result<Command> {
         let boot = shell.read_dir(self.kernel.join("boot"))?;
         let version = boot
             .iter()
@@ -120,18 +109,14 @@ impl Image<'_> {
         let kernel = self.kernel.join(format!("boot/vmlinuz-{version}"));
         let line = format!("console=ttyS0 quiet panic=-1 mitigations=off -- {filter}");
         // Emulated, so that it runs the same with and without nested virtualisation.
-        let console = cmd!(
+        let mut qemu: Command = cmd!(
             shell,
             "timeout 600 qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nic none -no-reboot
              -display none -serial stdio -kernel {kernel} -initrd {initramfs} -append {line}
              {disks...}"
         )
-        .ignore_status()
-        .output()?;
-        let console =
-            String::from_utf8_lossy(&[console.stdout, console.stderr].concat()).into_owned();
-        println!("{console}");
-        ensure!(console.contains(SUCCESS), "the tests failed");
-        Ok(())
+        .into();
+        qemu.stdin(Stdio::null()).stdout(Stdio::piped());
+        Ok(qemu)
     }
 }

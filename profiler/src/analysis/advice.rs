@@ -9,6 +9,7 @@ use crate::units::counted;
 
 /// A smaller gain from more workers is within the forecast's own error.
 const REAL_GAIN: f64 = 1.1;
+const NO_GAIN: f64 = 1.03;
 
 pub fn advise(
     causes: &[CauseReport],
@@ -28,6 +29,10 @@ pub fn advise(
                 more_workers(workers, count, cause.cause)
             }
             Fix::Workers(_) => format!("More workers won't help: {}", why_not(evidence, allowance)),
+            _ if forecast.speedup < NO_GAIN => format!(
+                "Removing {} alone won't help: something else sets the pace",
+                cause.cause.name()
+            ),
             _ => remedy(cause.cause, evidence)?,
         };
         Some(Advice {

@@ -15,7 +15,8 @@ const LONGEST_STALLS: usize = 5;
 /// A shorter gap is part of the job's grain, not an event.
 const STALL: Nanos = 5 * MILLISECOND;
 
-pub type Blamed = Vec<(Blame, Piece)>;
+pub type Clue = (Blame, Piece);
+pub type Blamed = Vec<Clue>;
 
 pub struct Explainer<'a> {
     walker: Walker<'a>,
@@ -61,6 +62,8 @@ pub struct Entry {
     pub cause: Cause,
     pub is_loaders: bool,
     pub seconds: f64,
+    /// Its largest piece.
+    pub clue: Option<Box<Clue>>,
 }
 
 impl Entry {
@@ -143,17 +146,22 @@ impl Attribution {
     }
 
     fn add(&mut self, timeline: &Timeline, roles: &Roles, gap: Span, blamed: Blamed, lost: f64) {
-        let mut parts: BTreeMap<(Cause, bool), f64> = BTreeMap::new();
+        let mut parts: BTreeMap<(Cause, bool), (f64, Option<&Clue>)> = BTreeMap::new();
         if lost > 0.0 {
             self.tally.add_plain(blame::LOST_EVENTS, lost);
-            parts.insert((Cause::Unknown, false), lost);
+            parts.insert((Cause::Unknown, false), (lost, None));
         }
-        for (blame, piece) in &blamed {
+        for each @ (blame, piece) in &blamed {
             self.tally.add(timeline, *blame, piece);
-            let part = parts.entry((blame.0, is_loaders(roles, blame.0, piece)));
-            *part.or_default() += piece.idle_nanos() / SECOND as f64;
+            let (part, largest) = parts
+                .entry((blame.0, is_loaders(roles, blame.0, piece)))
+                .or_default();
+            *part += piece.idle_nanos() / SECOND as f64;
+            if largest.is_none_or(|(_, largest)| piece.idle_nanos() > largest.idle_nanos()) {
+                *largest = Some(each);
+            }
         }
-        for ((cause, is_loaders), part) in parts {
+        for ((cause, is_loaders), (part, largest)) in parts {
             if gap.len() >= STALL && part >= seconds(gap.len()) / 4.0 {
                 *self.tally.stalls.entry(cause).or_default() += 1;
             }
@@ -162,6 +170,11 @@ impl Attribution {
                 cause,
                 is_loaders,
                 seconds: part,
+                // Most entries are too small ever to be looked at.
+                clue: largest
+                    .filter(|_| part >= seconds(gap.len()) / 8.0 && gap.len() >= MILLISECOND)
+                    .cloned()
+                    .map(Box::new),
             });
         }
         let rank = self

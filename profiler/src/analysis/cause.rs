@@ -2,12 +2,15 @@
 
 macro_rules! causes {
     ($($variant:ident, $name:literal, $headline:literal;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         pub enum Cause {
             $(#[serde(rename = $name)] $variant,)*
         }
 
         impl Cause {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -46,6 +49,7 @@ causes! {
     TrainerCheckpoint, "trainer.checkpoint", "held up by checkpoints";
     TrainerWait, "trainer.wait", "held up by a wait in the trainer";
     PeerWait, "peer.wait", "held up by another rank";
+    DemandWait, "demand.wait", "waiting for requests";
     Unknown, "unknown", "cause unknown";
 }
 

@@ -43,8 +43,8 @@ pub fn measure(timeline: &Timeline, roles: &Roles, trainer: ThreadId) -> (Idle, 
         .collect();
     (
         Idle {
-            gaps,
             excluded,
+            gaps,
             ..Idle::of(Method::TrainersCpu, window)
         },
         steps,

@@ -11,13 +11,13 @@ use super::report::{
     Allowance, CauseReport, Forecast, GpuReport, Method, Process, Throttled, Verdict,
 };
 use super::roles::Roles;
-use super::{Cause, advice, allowance, forecast, phases, stalls, steps};
+use super::{Cause, advice, allowance, forecast, money, phases, spread, stalls, steps};
 use crate::timeline::{Gpu, Nanos, SECOND, Span, ThreadId, Timeline, seconds};
 
 /// Less than one of NVML's windows is no basis for any verdict.
 const SHORTEST_JUDGED_WINDOW: Nanos = SECOND / 5;
-const THERMAL_REASONS: u64 = 0x20 | 0x40;
-const POWER_REASONS: u64 = 0x4 | 0x80;
+pub const THERMAL_REASONS: u64 = 0x20 | 0x40;
+pub const POWER_REASONS: u64 = 0x4 | 0x80;
 
 pub struct Account<'a> {
     pub timeline: &'a Timeline<'a>,
@@ -98,6 +98,9 @@ impl Account<'_> {
             idle_s: is_measured.then_some(idle_s),
             idle_within_bursts_s: seconds(in_bursts.map(|gap| gap.span.len()).sum()),
             collective_wait_s: 0.0,
+            lost_work_s: 0.0,
+            idle_share_margin: self.idle_share_margin(),
+            utilization: money::ladder(self, is_measured.then_some(window_s - idle_s)),
             launches: self.measured.launches.len(),
             verdict,
             family: verdict.family(),
@@ -121,7 +124,25 @@ impl Account<'_> {
         }
     }
 
-    fn describer(&self, window: Span) -> Describer<'_> {
+    fn idle_share_margin(&self) -> f64 {
+        let window = self.measured.idle.window;
+        let length = window.len() / spread::BATCHES as Nanos;
+        let share = |batch| {
+            let span = Span::new(
+                window.start + batch * length,
+                window.start + (batch + 1) * length,
+            );
+            self.measured
+                .attribution
+                .seconds_by_cause(span)
+                .values()
+                .sum::<f64>()
+                / seconds(length.max(1))
+        };
+        spread::margin(&(0..spread::BATCHES as Nanos).map(share).collect::<Vec<_>>()).unwrap_or(0.0)
+    }
+
+    pub fn describer(&self, window: Span) -> Describer<'_> {
         Describer {
             timeline: self.timeline,
             roles: self.roles,
@@ -229,13 +250,7 @@ pub fn process(timeline: &Timeline, id: ThreadId) -> Process {
 }
 
 fn throttled(gpu: &Gpu, window: Span) -> Throttled {
-    let time_under = |reasons: u64| {
-        let events = gpu
-            .clock_events
-            .iter()
-            .filter(|(_, mask)| mask & reasons != 0);
-        seconds(events.map(|(span, _)| span.clip(window).len()).sum())
-    };
+    let time_under = |reasons| seconds(gpu.time_under(reasons, window));
     Throttled {
         thermal: time_under(THERMAL_REASONS),
         power: time_under(POWER_REASONS),

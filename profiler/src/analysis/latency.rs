@@ -22,6 +22,21 @@ impl Distribution {
         }
     }
 
+    /// The number of values up to each power of two nanoseconds, from the one before.
+    pub fn buckets(&self) -> Vec<(f64, u64)> {
+        let buckets = self
+            .0
+            .iter()
+            .flat_map(|histogram| histogram.iter_log(1024, 2.0));
+        let buckets = buckets.map(|bucket| {
+            (
+                seconds(bucket.value_iterated_to() as Nanos),
+                bucket.count_since_last_iteration(),
+            )
+        });
+        buckets.skip_while(|&(_, count)| count == 0).collect()
+    }
+
     pub fn summary(&self) -> Option<Latencies> {
         let histogram = self.0.as_ref()?;
         let at = |quantile| seconds(histogram.value_at_quantile(quantile) as Nanos);

@@ -10,15 +10,21 @@ mod cpu_device;
 mod doubts;
 mod evidence;
 mod forecast;
+pub mod gate;
 mod gpu;
 mod idle;
 mod latency;
+pub mod live;
 mod measure;
+mod money;
 mod phases;
+pub mod picture;
 mod placement;
 mod ranks;
 pub mod report;
+mod restarts;
 mod roles;
+mod spread;
 mod stack_kind;
 mod stalls;
 mod steps;
@@ -33,14 +39,30 @@ mod walk;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 pub use cause::Cause;
+pub use money::{Assumptions, assume};
 
 use crate::recording::{Batch, Call, Recording};
-use crate::timeline::{Nanos, Span, Timeline, seconds};
+use crate::timeline::{Nanos, Timeline, seconds};
 use gpu::Account;
+use money::Books;
 use report::{Capture, GpuReport, Job, Mode, ProbeHits, Report, SCHEMA};
 use roles::Roles;
 
 pub fn analyse(recording: &Recording) -> Report {
+    analyse_with(recording, |_, _, _| ()).0
+}
+
+/// Also gives what it takes to draw the recording.
+pub fn depict(recording: &Recording, grain: picture::Grain) -> (Report, picture::Picture) {
+    analyse_with(recording, |timeline, accounts, gpus| {
+        picture::draw(timeline, accounts, gpus, grain)
+    })
+}
+
+fn analyse_with<T>(
+    recording: &Recording,
+    also: impl FnOnce(&Timeline, &[Account], &[GpuReport]) -> T,
+) -> (Report, T) {
     let timeline = &Timeline::new(recording);
     let records = timeline.records;
     let lost_events = records
@@ -72,13 +94,23 @@ pub fn analyse(recording: &Recording) -> Report {
         warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", gpu.label())));
     }
 
+    let checkpoints = restarts::checkpoints(timeline, &accounts);
+    let restarts: Vec<_> = accounts
+        .iter()
+        .map(|account| restarts::of(account, &checkpoints))
+        .collect();
+    for (gpu, restarts) in gpus.iter_mut().zip(&restarts) {
+        gpu.lost_work_s = restarts.lost_work_s;
+    }
+    let books = Books::new(timeline, &accounts, &gpus, &restarts);
+    let extra = also(timeline, &accounts, &gpus);
+
     let (start, end) = (timeline.start.clone(), records.ends.first());
-    let ended = end.map_or(timeline.extent.end, |end| end.time as Nanos);
     let job = Job {
         command: start.command,
         host: start.host,
         attached: start.attached,
-        duration_s: seconds(Span::new(timeline.extent.start, ended).len()),
+        duration_s: seconds(money::recorded(timeline).len()),
         exit_status: end.filter(|_| !start.attached).map(|end| end.exit_status),
     };
     let capture = Capture {
@@ -94,13 +126,17 @@ pub fn analyse(recording: &Recording) -> Report {
         probes: probe_hits(records),
         profiler_cpu_s: end.map(|end| seconds(end.own_cpu_ns as Nanos)),
     };
-    assemble(job, capture, gpus)
+    (assemble(job, capture, gpus, books), extra)
 }
 
 /// One view of a job from the reports on its nodes or ranks.
 pub fn combine(first: Report, others: Vec<Report>) -> Report {
     if others.is_empty() {
         return first;
+    }
+    let mut books = Books::default();
+    for report in std::iter::once(&first).chain(&others) {
+        books.carry_over(&report.leaks);
     }
     let name_host = |report: Report| {
         let Report {
@@ -125,10 +161,10 @@ pub fn combine(first: Report, others: Vec<Report>) -> Report {
         gpus.extend(other_gpus);
     }
     gpus.sort_by(|a, b| (&a.host, a.index, a.mig_index).cmp(&(&b.host, b.index, b.mig_index)));
-    assemble(job, capture, gpus)
+    assemble(job, capture, gpus, books)
 }
 
-fn assemble(job: Job, mut capture: Capture, mut gpus: Vec<GpuReport>) -> Report {
+fn assemble(job: Job, mut capture: Capture, mut gpus: Vec<GpuReport>, books: Books) -> Report {
     let mut said = HashSet::new();
     capture
         .warnings
@@ -137,6 +173,8 @@ fn assemble(job: Job, mut capture: Capture, mut gpus: Vec<GpuReport>) -> Report 
     let straggler = ranks::straggler(&gpus);
     Report {
         schema: SCHEMA,
+        leaks: money::settle(books, &mut gpus),
+        gpu_hour_cost: None,
         job,
         capture,
         nodes: ranks::nodes(&gpus, straggler.as_ref()),

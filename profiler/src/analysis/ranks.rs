@@ -17,10 +17,11 @@ impl GpuReport {
     }
 
     fn peer_wait_s(&self) -> f64 {
-        let found = self
-            .causes
-            .iter()
-            .find(|each| each.cause == Cause::PeerWait);
+        self.seconds_of(Cause::PeerWait)
+    }
+
+    pub fn seconds_of(&self, cause: Cause) -> f64 {
+        let found = self.causes.iter().find(|each| each.cause == cause);
         found.map_or(0.0, |each| each.seconds)
     }
 

@@ -27,7 +27,7 @@ pub enum Role {
 }
 
 pub struct Roles {
-    roles: HashMap<ThreadId, Role>,
+    by_thread: HashMap<ThreadId, Role>,
     /// The placements that each trainer process is in.
     devices: HashMap<ThreadId, Vec<usize>>,
     /// For each worker process, the time between its starting up and its shutting down.
@@ -85,7 +85,7 @@ impl Roles {
             }
         }
         let mut roles = Self {
-            roles,
+            by_thread: roles,
             devices,
             in_service: HashMap::new(),
         };
@@ -94,7 +94,10 @@ impl Roles {
     }
 
     pub fn of(&self, thread: ThreadId) -> Role {
-        self.roles.get(&thread).copied().unwrap_or(Role::Producer)
+        self.by_thread
+            .get(&thread)
+            .copied()
+            .unwrap_or(Role::Producer)
     }
 
     /// Whether `other` belongs to a process that trains beside the trainer's, on another device.
@@ -248,7 +251,7 @@ fn own_work(timeline: &Timeline, id: ThreadId, span: Span) -> Nanos {
             Activity::Blocked(block) => {
                 let awaits_work = matches!(
                     block.target,
-                    Target::Pipe | Target::LocalSocket | Target::Futex
+                    Target::Pipe | Target::LocalSocket | Target::Futex | Target::Clients
                 );
                 !awaits_work && !matches!(block.waker, Other::Thread(_))
             }

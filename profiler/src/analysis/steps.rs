@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use super::attribution::Attribution;
 use super::latency::Distribution;
 use super::report::Steps;
+use super::spread;
 use crate::timeline::{Launch, MICROSECOND, MILLISECOND, Nanos, Span, seconds};
 
 const FEWEST_STEPS: usize = 5;
+const MOST_WARM_UP_STEPS: usize = 20;
 /// With fewer kinds of kernel, their order says little and the pauses say more.
 const VARIED_KERNELS: usize = 8;
 const SHORTEST_PAUSE: Nanos = 300 * MICROSECOND;
@@ -91,7 +93,11 @@ pub fn summarise(steps: &[Span], attribution: &Attribution) -> Option<Steps> {
     }
     idle_by_length.sort_by_key(|&(length, _)| -length);
     let idle = |steps: &[(Nanos, f64)]| steps.iter().map(|&(_, idle)| idle).sum::<f64>();
+    let settled = &steps[(steps.len() / 10).min(MOST_WARM_UP_STEPS)..];
+    let settled: Vec<_> = settled.iter().map(|step| seconds(step.len())).collect();
     Some(Steps {
+        settled_mean_s: spread::mean(&settled),
+        settled_margin_s: spread::margin(&settled),
         times: times.summary()?,
         mean_s: seconds(Span::total(steps)) / steps.len() as f64,
         idle_share_of_slowest_tenth: idle(&idle_by_length[..steps.len().div_ceil(10)])

@@ -61,9 +61,33 @@ pub fn find(
     if !is_enough(&work) {
         work.extend(work_of(!is_for_sibling, span));
     }
-    // A wait during which everybody else was resting too is not theirs to explain.
+    // When everybody is resting, all that the job can be waiting for is a client.
     if !is_enough(&work) {
-        work.clear();
+        let is_own = |&id: &ThreadId| threads[id].process == process;
+        let listens = |segment: &&Segment| matches!(segment.activity, Activity::Blocked(block) if block.target == Target::Clients);
+        let listening = |id: ThreadId| {
+            threads[id]
+                .segments_in(wait.0)
+                .iter()
+                .filter(listens)
+                .map(move |segment| {
+                    (
+                        id,
+                        Segment {
+                            span: segment.span.clip(wait.0),
+                            ..*segment
+                        },
+                    )
+                })
+        };
+        // A job with workers or ranks listens too, and is more likely stuck.
+        let is_alone = on_purpose && kind.is_none();
+        work = threads
+            .ids()
+            .filter(is_own)
+            .filter(|_| is_alone)
+            .flat_map(listening)
+            .collect();
     }
     Suspects {
         work,
@@ -82,6 +106,7 @@ fn work(timeline: &Timeline, id: ThreadId, span: Span) -> Vec<(ThreadId, Segment
     };
     let is_work = |segment: &&Segment| match segment.activity {
         Activity::Blocked(block) if storage::tier(&block, &timeline.catalog).is_some() => true,
+        Activity::Blocked(block) if block.target == Target::Clients => false,
         Activity::Blocked(block) if block.target == Target::NetworkSocket => {
             block.operation != Operation::Connect && (id == thread.process || has_run())
         }

@@ -20,7 +20,8 @@ pub struct Key {
 #[derive(Default)]
 pub struct Total {
     pub seconds: f64,
-
+    /// By thread, Python stack and native symbol; 0 where there is none.
+    pub seconds_by_frames: BTreeMap<(ThreadId, u32, u32), f64>,
     pub seconds_by_file: BTreeMap<u64, f64>,
     pub seconds_by_stack: BTreeMap<u32, f64>,
     pub seconds_by_symbol: BTreeMap<u32, f64>,
@@ -93,6 +94,19 @@ impl Tally {
             .entry(piece.chain.threads().collect())
             .or_default() += seconds;
         total.latest = piece.span.start;
+        let is_running = piece
+            .segment
+            .is_some_and(|segment| matches!(segment.activity, Activity::Running { .. }));
+        let symbol = piece
+            .code
+            .cpu
+            .filter(|_| is_running)
+            .map_or(0, |sample| sample.symbol);
+        let stack = piece.code.python.map_or(0, |sample| sample.stack);
+        *total
+            .seconds_by_frames
+            .entry((thread, stack, symbol))
+            .or_default() += seconds;
         let Some(segment) = piece.segment else {
             return;
         };

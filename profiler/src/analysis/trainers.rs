@@ -52,7 +52,7 @@ fn is_at_work(timeline: &Timeline, process: ThreadId) -> bool {
                 deliveries += usize::from(
                     matches!(block.target, Target::Pipe | Target::LocalSocket)
                         && !block.is_unresolved,
-                )
+                );
             }
             Activity::Queued(_) => {}
         }

@@ -26,6 +26,8 @@ pub struct Chain {
     pub holds_trainers_gil: bool,
     /// The key of the network peer through which the chain left the job, if it did.
     pub through_peer: Option<u64>,
+    /// The trainer's own process was waiting for a client.
+    pub through_client: bool,
 }
 
 impl Chain {
@@ -93,6 +95,7 @@ impl<'a> Walker<'a> {
             downstream: None,
             holds_trainers_gil: false,
             through_peer: None,
+            through_client: false,
         });
         self.spread(&chain, gap.span, 1.0);
         std::mem::take(&mut self.pieces)
@@ -162,6 +165,9 @@ impl<'a> Walker<'a> {
             holds_trainers_gil: wait.is_some_and(|wait| wait.is_for_gil())
                 && wanted_by_trainer
                 && role != Role::Trainer,
+            through_client: from.through_client
+                || wait.is_some_and(|wait| wait.target == Target::Clients)
+                    && self.roles.of(self.timeline.threads[from.thread].process) == Role::Trainer,
             through_peer: from.through_peer.or(wait
                 .filter(|wait| wait.target == Target::NetworkSocket)
                 .map(|wait| wait.key)),
@@ -227,6 +233,7 @@ impl<'a> Walker<'a> {
                 thread,
                 downstream: Some(chain.clone()),
                 holds_trainers_gil: suspects.hold_the_gil,
+                through_client: false,
                 through_peer: None,
             };
             self.add(

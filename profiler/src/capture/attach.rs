@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::link::Reach;
 use super::selection::{Wish, status_of};
 use super::session::{Device, Plan, Recorded, Session};
+use super::signals::Endings;
 use super::{Destination, Job};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -82,6 +82,26 @@ impl Quarry {
     }
 }
 
+/// Tells the source whenever there may be new processes to follow.
+#[derive(Default)]
+pub(super) struct Search {
+    last: Option<(Wish, Instant)>,
+}
+
+impl Search {
+    pub fn keep_up(&mut self, quarry: &Quarry, session: &Session) {
+        let wish = quarry.wish(session.gpu_users());
+        let is_blind = wish.gpu_users && wish.listed.is_empty();
+        let is_current = |(last, sent): &(Wish, Instant)| {
+            *last == wish && !(is_blind && sent.elapsed() > BLIND_SEARCH_INTERVAL)
+        };
+        if !self.last.as_ref().is_some_and(is_current) {
+            session.follow(wish.clone());
+            self.last = Some((wish, Instant::now()));
+        }
+    }
+}
+
 fn members(cgroup: &Path) -> Vec<u32> {
     let own = std::fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
     let own = own.lines().filter_map(|pid| pid.parse().ok());
@@ -109,22 +129,11 @@ pub fn attach(
         .map(|job| job.command_line());
     super::block_on(async {
         let mut session = Session::open(plan, Reach::Anybody, command.unwrap_or_default()).await?;
-        let mut interrupted = signal(SignalKind::interrupt())?;
-        let (mut terminated, mut hung_up) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        );
-        let (mut wished, mut last_wish) = (None, Instant::now());
+        let mut endings = Endings::catch()?;
+        let mut search = Search::default();
         let (opened, mut began) = (Instant::now(), None);
         loop {
-            let wish = quarry.wish(session.gpu_users());
-            let is_blind = wish.gpu_users && wish.listed.is_empty();
-            if wished.as_ref() != Some(&wish)
-                || is_blind && last_wish.elapsed() > BLIND_SEARCH_INTERVAL
-            {
-                session.follow(wish.clone());
-                (wished, last_wish) = (Some(wish), Instant::now());
-            }
+            search.keep_up(quarry, &session);
             let processes = session.living.borrow().len();
             if began.is_none() && processes > 0 {
                 began = Some(Instant::now());
@@ -147,9 +156,7 @@ pub fn attach(
             }
             tokio::select! {
                 () = sleep(TICK) => {}
-                _ = interrupted.recv() => break,
-                _ = terminated.recv() => break,
-                _ = hung_up.recv() => break,
+                () = endings.next() => break,
             }
         }
         ensure!(began.is_some(), "stopped before any process was found");

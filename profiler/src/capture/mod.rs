@@ -4,6 +4,7 @@ mod attach;
 mod checkup;
 pub mod collector;
 mod destination;
+mod feed;
 mod inspect;
 mod invoker;
 mod job;
@@ -20,6 +21,7 @@ mod syscalls;
 pub use attach::{Progress, Quarry, attach};
 pub use checkup::{Check, Outcome, check_machine};
 pub use destination::Destination;
+pub use feed::{Feed, News};
 pub use inspect::rank_in;
 pub use invoker::return_to_invoker;
 pub use job::{Job, NotStarted, run};
@@ -80,7 +82,7 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 }
 
 /// Does not wait for work that is stuck once the future is done.
-fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+pub fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = runtime()?;
     let outcome = runtime.block_on(future);
     runtime.shutdown_background();

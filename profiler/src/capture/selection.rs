@@ -13,6 +13,9 @@ pub struct Wish {
     /// What NVML lists, which may be nothing or the ids of another namespace.
     #[prost(uint32, repeated, tag = "3")]
     pub listed: Vec<u32>,
+    /// Asks instead for the turns that are still going on.
+    #[prost(bool, tag = "4")]
+    pub unfinished_turns: bool,
 }
 
 pub struct Selector {

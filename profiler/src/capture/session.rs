@@ -128,6 +128,15 @@ impl Session {
             .unwrap_or_default()
     }
 
+    /// In place of a file: the first records, and the channel of all later ones.
+    pub fn take_records(&mut self) -> Option<(Batch, mpsc::Receiver<Batch>)> {
+        self.unwritten.take()
+    }
+
+    pub fn has_lost_its_source(&self) -> bool {
+        self.forwarder.is_finished()
+    }
+
     pub fn write_to(&mut self, file: io::Result<File>) {
         let start = |(first, incoming)| {
             tokio::task::spawn_blocking(move || write_chunks(file?, first, incoming))

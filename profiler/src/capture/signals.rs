@@ -70,6 +70,28 @@ impl Relay {
     }
 }
 
+/// The signals that ask a recording of somebody else's job to stop.
+pub(super) struct Endings([tokio::signal::unix::Signal; 3]);
+
+impl Endings {
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupted, terminated, hung_up] = &mut self.0;
+        tokio::select! {
+            _ = interrupted.recv() => {}
+            _ = terminated.recv() => {}
+            _ = hung_up.recv() => {}
+        }
+    }
+}
+
 fn is_ignored(number: Signal) -> bool {
     let status = procfs::process::Process::myself().and_then(|own| own.status());
     status.is_ok_and(|status| status.sigign >> (number as i32 - 1) & 1 == 1)

@@ -33,19 +33,24 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         None => Quarry::processes(&arguments.pid)?,
     };
     let (plan, path) = (arguments.recorder.plan(), arguments.recorder.path()?);
-    recorder::profile(path.as_deref(), &mut anstream::stderr(), |destination| {
-        let mut line = ProgressLine {
-            duration: arguments.duration,
-            shown: String::new(),
-        };
-        capture::attach(
-            &quarry,
-            arguments.duration,
-            &plan,
-            destination,
-            |progress| line.show(progress),
-        )
-    })
+    recorder::profile(
+        path.as_deref(),
+        arguments.recorder.assumptions(),
+        &mut anstream::stderr(),
+        |destination| {
+            let mut line = ProgressLine {
+                duration: arguments.duration,
+                shown: String::new(),
+            };
+            capture::attach(
+                &quarry,
+                arguments.duration,
+                &plan,
+                destination,
+                |progress| line.show(progress),
+            )
+        },
+    )
 }
 
 /// Rewritten in place on a terminal, and written once elsewhere.

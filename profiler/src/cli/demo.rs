@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::analysis::analyse;
+use crate::analysis::{Assumptions, analyse};
 use crate::capture::{self, Destination, Device, Mode, NoCollector, Plan, Prompt, Reach};
 use crate::demo::{Scenario, SimulatedDriver};
 use crate::output::{self, DOUBT, Format, plain};
@@ -34,19 +34,23 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     let out = &mut anstream::stdout();
     let job = arguments.scenario.job(&driver);
     let record = |destination: &mut Destination| capture::run(&job, &plan, destination);
-    let (status, provenance) =
-        match super::recorder::profile(arguments.output.as_deref(), out, record) {
-            Ok(status) => (status, "The probes and the job are real.".to_owned()),
-            Err(error) if error.is::<NoCollector>() => {
-                explain_bundled(arguments, out)?;
-                let why = plain(&error.to_string());
-                (
-                    0,
-                    format!("This is a bundled recording, not a live run: {why}."),
-                )
-            }
-            Err(error) => return Err(error),
-        };
+    let (status, provenance) = match super::recorder::profile(
+        arguments.output.as_deref(),
+        Assumptions::default(),
+        out,
+        record,
+    ) {
+        Ok(status) => (status, "The probes and the job are real.".to_owned()),
+        Err(error) if error.is::<NoCollector>() => {
+            explain_bundled(arguments, out)?;
+            let why = plain(&error.to_string());
+            (
+                0,
+                format!("This is a bundled recording, not a live run: {why}."),
+            )
+        }
+        Err(error) => return Err(error),
+    };
     super::ignore_closed_pipe(writeln!(
         out,
         "\n{DOUBT}The GPU is simulated.{DOUBT:#} {provenance}"
@@ -63,6 +67,7 @@ fn explain_bundled(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let report = analyse(&recording::read(bundled)?);
     Ok(super::ignore_closed_pipe(output::write(
         &report,
+        &[],
         Format::Text,
         out,
     ))?)

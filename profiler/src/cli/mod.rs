@@ -1,17 +1,22 @@
 //! The command line: one file for each command, and the exit statuses that scripts rely on.
 
+mod assumptions;
 mod attach;
+mod check;
 mod demo;
+mod diff;
 mod doctor;
+mod files;
 mod placeholders;
 mod recorder;
 mod report;
 mod run;
+mod watch;
 
 use std::io::Write;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand};
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::capture::{self, NotStarted, Reach};
 use crate::output::{BAD, plain};
@@ -40,10 +45,23 @@ enum Command {
     Attach(attach::Arguments),
     /// Explain a recording, or several from one job; needs no GPU and no privileges
     Report(report::Arguments),
+    /// Show what changed between two runs, by cause
+    Diff(diff::Arguments),
+    /// Hold a run to limits, for CI; exits 0 on a pass, 1 on a failure and 3 if it can't tell
+    Check(check::Arguments),
+    /// Follow the node's GPU jobs live, with metrics and alerts
+    Watch(watch::Arguments),
     /// Show what can be seen on this machine, and how to see more
     Doctor,
     /// Profile a built-in starved job on a simulated GPU
     Demo(demo::Arguments),
+    /// Print a script that completes whyidle's commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, or write one for each command into a folder
+    Man { folder: Option<std::path::PathBuf> },
     #[command(hide = true)]
     Collector { socket_name: String },
     #[command(hide = true)]
@@ -62,7 +80,7 @@ pub fn main() -> u8 {
             // Any other status of a recording command could be mistaken for the job's.
             let is_run = std::env::args_os()
                 .nth(1)
-                .is_some_and(|word| word == "run" || word == "attach");
+                .is_some_and(|word| word == "run" || word == "attach" || word == "watch");
             return match (error.use_stderr(), is_run) {
                 (false, _) => 0,
                 (true, true) => WHYIDLE_FAILED,
@@ -75,6 +93,11 @@ pub fn main() -> u8 {
         Command::Run(arguments) => (run::main(arguments), WHYIDLE_FAILED),
         Command::Attach(arguments) => (attach::main(&arguments), WHYIDLE_FAILED),
         Command::Report(arguments) => (succeed(report::main(&arguments)), BAD_INPUT),
+        Command::Diff(arguments) => (succeed(diff::main(&arguments)), BAD_INPUT),
+        Command::Check(arguments) => (check::main(&arguments), BAD_INPUT),
+        Command::Watch(arguments) => (succeed(watch::main(arguments)), WHYIDLE_FAILED),
+        Command::Completions { shell } => (succeed(complete(shell)), BAD_INPUT),
+        Command::Man { folder } => (succeed(manual(folder.as_deref())), BAD_INPUT),
         Command::Doctor => (doctor::main(), WHYIDLE_FAILED),
         Command::Demo(arguments) => (demo::main(&arguments), WHYIDLE_FAILED),
         Command::Collector { socket_name } => (
@@ -99,6 +122,34 @@ pub fn main() -> u8 {
             None => status_on_failure,
         }
     })
+}
+
+fn complete(shell: clap_complete::Shell) -> Result<()> {
+    // The generator offers hidden commands too, and panics if it cannot write.
+    let all = Arguments::command();
+    let shown = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned();
+    let mut script = Vec::new();
+    clap_complete::generate(
+        shell,
+        &mut clap::Command::new("whyidle").subcommands(shown),
+        "whyidle",
+        &mut script,
+    );
+    files::write(None, false, |out| out.write_all(&script))
+}
+
+fn manual(folder: Option<&std::path::Path>) -> Result<()> {
+    let Some(folder) = folder else {
+        return files::write(None, false, |out| {
+            clap_mangen::Man::new(Arguments::command()).render(out)
+        });
+    };
+    let written = std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder));
+    written.with_context(|| format!("cannot write in {}", folder.display()))
 }
 
 fn complain(error: &anyhow::Error) {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::placeholders;
-use crate::analysis::analyse;
+use super::{assumptions, placeholders};
+use crate::analysis::{Assumptions, analyse, assume};
 use crate::capture::{Destination, Device, Mode, Plan, Prompt, Recorded};
 use crate::output::{self, DOUBT, Format, plain};
 use crate::recording;
@@ -27,23 +27,33 @@ pub struct Flags {
     /// How to watch the job
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     mode: Mode,
+    #[command(flatten)]
+    assumptions: assumptions::Flags,
+}
+
+pub fn plan(mode: Mode, device: Device) -> Plan {
+    Plan {
+        mode,
+        device,
+        prompt: Prompt::OnTerminal,
+        nvml_library: None,
+        on_fallback: |why| {
+            drop(writeln!(
+                anstream::stderr(),
+                "{DOUBT}whyidle{DOUBT:#}: {}",
+                plain(why)
+            ));
+        },
+    }
 }
 
 impl Flags {
     pub fn plan(&self) -> Plan {
-        Plan {
-            mode: self.mode,
-            device: self.device,
-            prompt: Prompt::OnTerminal,
-            nvml_library: None,
-            on_fallback: |why| {
-                drop(writeln!(
-                    anstream::stderr(),
-                    "{DOUBT}whyidle{DOUBT:#}: {}",
-                    plain(why)
-                ))
-            },
-        }
+        plan(self.mode, self.device)
+    }
+
+    pub fn assumptions(&self) -> Assumptions {
+        self.assumptions.assumptions()
     }
 
     /// Absent if no recording is to be kept.
@@ -57,12 +67,13 @@ impl Flags {
 /// Gives the job's exit status. Once the job has run, nothing that goes wrong may hide it.
 pub fn profile(
     path: Option<&Path>,
+    assumptions: Assumptions,
     out: &mut dyn Write,
     record: impl FnOnce(&mut Destination) -> Result<Recorded>,
 ) -> Result<u8> {
     let mut destination = path.map_or_else(Destination::temporary, Destination::at)?;
     let recorded = record(&mut destination)?;
-    if let Err(error) = super::ignore_closed_pipe(explain(&destination, path, out)) {
+    if let Err(error) = super::ignore_closed_pipe(explain(&destination, path, assumptions, out)) {
         super::complain(&anyhow::Error::from(error).context("cannot explain the recording"));
     }
     let written = recorded.write_error.map_or(Ok(()), Err);
@@ -75,10 +86,13 @@ pub fn profile(
 fn explain(
     destination: &Destination,
     path: Option<&Path>,
+    assumptions: Assumptions,
     out: &mut dyn Write,
 ) -> std::io::Result<()> {
     let recording = recording::read(destination.rewound()?).map_err(std::io::Error::other)?;
-    output::write(&analyse(&recording), Format::Text, out)?;
+    let mut report = analyse(&recording);
+    assume(&mut report, assumptions);
+    output::write(&report, &[], Format::Text, out)?;
     if let Some(path) = path {
         writeln!(out, "\nRecording: {}", plain(&path.to_string_lossy()))?;
     }

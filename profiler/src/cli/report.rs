@@ -1,73 +1,63 @@
 //! `whyidle report`
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::BufWriter;
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
-use crate::analysis::report::Report;
-use crate::analysis::{analyse, combine};
+use super::{assumptions, files};
+use crate::analysis::{analyse, assume, combine, depict};
 use crate::output::{self, Format};
-use crate::recording::{self, is_recording};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A recording, or one from each node or rank of a job
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// How to present it
-    #[arg(short, long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    /// How to present it [default: by the ending of OUT, or text]
+    #[arg(short, long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-}
-
-fn explain(path: &Path) -> Result<Report> {
-    let read = || anyhow::Ok(recording::read(File::open(path)?)?);
-    Ok(analyse(&read().with_context(|| {
-        format!("cannot read {}", path.display())
-    })?))
+    #[command(flatten)]
+    assumptions: assumptions::Flags,
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
+    let output = arguments.output.as_deref();
+    let by_ending = || Format::from_str(output?.extension()?.to_str()?, true).ok();
+    let format = arguments.format.or_else(by_ending).unwrap_or(Format::Text);
+    let is_to_terminal =
+        output.is_none_or(|path| path == Path::new("-")) && std::io::stdout().is_terminal();
+    ensure!(
+        format != Format::Perfetto || !is_to_terminal,
+        "a Perfetto trace is binary; write it to a file with -o"
+    );
+    output.map_or(Ok(()), |path| files::check_output(path, &[]))?;
+
     let mut seen = HashSet::new();
     // A file that is named twice, as by two patterns, counts once.
     let distinct = arguments
         .files
         .iter()
         .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())));
-    let mut reports = distinct
-        .map(|path| explain(path))
-        .collect::<Result<Vec<_>>>()?;
-    let report = combine(reports.remove(0), reports);
-    let Some(path) = arguments
-        .output
-        .as_deref()
-        .filter(|path| *path != Path::new("-"))
-    else {
-        let written = output::write(
-            &report,
-            arguments.format,
-            &mut BufWriter::new(anstream::stdout()),
-        );
-        return super::ignore_closed_pipe(written).context("cannot write the report");
-    };
-    ensure!(
-        !(path.is_file() && File::open(path).is_ok_and(is_recording)),
-        "{} is a recording, so it was left alone; give -o another name",
-        path.display()
-    );
-    let write = |file| {
-        output::write(
-            &report,
-            arguments.format,
-            &mut BufWriter::new(anstream::StripStream::new(file)),
-        )
-    };
-    File::create(path)
-        .and_then(write)
-        .with_context(|| format!("cannot write {}", path.display()))
+    let (mut reports, mut pictures) = (Vec::new(), Vec::new());
+    for path in distinct {
+        let recording = files::read_recording(path)?;
+        if let Some(grain) = format.grain(arguments.files.len()) {
+            let (report, picture) = depict(&recording, grain);
+            reports.push(report);
+            pictures.push(picture);
+        } else {
+            reports.push(analyse(&recording));
+        }
+    }
+    let mut report = combine(reports.remove(0), reports);
+    assume(&mut report, arguments.assumptions.assumptions());
+    files::write(output, format == Format::Text, |out| {
+        output::write(&report, &pictures, format, out)
+    })
 }

@@ -23,7 +23,10 @@ pub fn main(mut arguments: Arguments) -> Result<u8> {
         arguments: arguments.command,
     };
     let (plan, path) = (arguments.recorder.plan(), arguments.recorder.path()?);
-    recorder::profile(path.as_deref(), &mut anstream::stderr(), |destination| {
-        capture::run(&job, &plan, destination)
-    })
+    recorder::profile(
+        path.as_deref(),
+        arguments.recorder.assumptions(),
+        &mut anstream::stderr(),
+        |destination| capture::run(&job, &plan, destination),
+    )
 }

@@ -1,6 +1,9 @@
 //! The labelled lines under a GPU's causes, most useful first.
 
-use crate::analysis::report::{Allowance, Fix, GpuReport, Method, Phase, Stall, Steps, Verdict};
+use super::{leaks, stories};
+use crate::analysis::report::{
+    Allowance, Fix, GpuReport, Method, Phase, Report, Stall, Steps, Verdict,
+};
 use crate::units::{bytes, counted, duration, percent};
 
 const MOST_STALLS_SHOWN: usize = 3;
@@ -13,7 +16,17 @@ const NOTABLE_IN_STARTUP: f64 = 0.2;
 pub const NOTABLE_SPINNING: f64 = 0.1;
 
 /// A label with no lines is not shown.
-pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
+pub fn about_group(group: &[&GpuReport], report: &Report) -> Vec<(&'static str, Vec<String>)> {
+    let gpu = group[0];
+    let needs_naming = report.gpus.len() > 1 || report.job.attached || gpu.processes.len() > 1;
+    let users = (
+        "Used by:",
+        Vec::from_iter(needs_naming.then(|| stories::users(group))),
+    );
+    std::iter::once(users).chain(about(gpu)).collect()
+}
+
+fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
     let is_starved = gpu.verdict != Verdict::Healthy;
     let if_starved = |lines: Vec<String>| if is_starved { lines } else { Vec::new() };
     let path = Some(gpu.path.join(" ← ")).filter(|path| !path.is_empty());
@@ -52,6 +65,7 @@ pub fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
             if_starved(gpu.stalls.iter().take(stalls_shown).map(stall).collect()),
         ),
         ("Start-up:", startup(gpu)),
+        ("Use:", leaks::ladder_lines(&gpu.utilization)),
         ("Limits:", limits(&gpu.limits)),
         ("Method:", vec![method(gpu)]),
     ]

@@ -1,10 +1,78 @@
 //! Groups GPUs that have the same story, and words the lines about the job as a whole.
 
-use crate::analysis::report::{GpuReport, Node, Report, Straggler, Verdict};
+use super::notes::NOTABLE_SPINNING;
+use crate::analysis::Cause;
+use crate::analysis::report::{GpuReport, Method, Mode, Node, Report, Straggler, Verdict};
 use crate::units::{counted, duration, percent};
 
 /// Of the window.
 const ALIKE: f64 = 0.05;
+
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Good,
+    Doubt,
+    Bad,
+}
+
+pub fn verdict(gpu: &GpuReport, mode: Mode) -> (Tone, &'static str) {
+    match gpu.verdict {
+        Verdict::Healthy if gpu.collective_wait_s >= NOTABLE_SPINNING * gpu.window_s => {
+            (Tone::Doubt, "only looks busy")
+        }
+        Verdict::Healthy => (Tone::Good, "healthy"),
+        Verdict::Starved(cause @ (Cause::Unknown | Cause::DemandWait)) => {
+            (Tone::Doubt, cause.headline())
+        }
+        Verdict::Starved(cause) if mode == Mode::Procfs || gpu.method == Method::NvmlAlone => {
+            (Tone::Bad, cause.family_headline())
+        }
+        Verdict::Starved(cause) => (Tone::Bad, cause.headline()),
+    }
+}
+
+pub fn idle_share(gpu: &GpuReport) -> String {
+    gpu.idle_s.map_or("an unknown share".to_owned(), |idle| {
+        percent(idle, gpu.window_s)
+    })
+}
+
+/// What is missing, and why.
+pub fn nothing_seen(report: &Report) -> (&'static str, &'static str) {
+    let capture = &report.capture;
+    let why = match capture.mode {
+        _ if capture.device == "cpu" => {
+            return ("No trainer seen", "no process of the job kept working");
+        }
+        _ if capture.truncated => "the recording ends before any",
+        Mode::Procfs => "NVML shows none by the job",
+        Mode::Ebpf if capture.probes.is_empty() => {
+            "the job never loaded the CUDA driver (libcuda.so.1). If it trains on the CPU, use `--device cpu`"
+        }
+        Mode::Ebpf => "the job loaded the CUDA driver but launched no kernel",
+    };
+    ("No GPU work seen", why)
+}
+
+/// Which rank or node holds up the rest.
+pub fn job_answer(report: &Report) -> Option<(Tone, String)> {
+    let late = report
+        .straggler
+        .as_ref()
+        .map(|late| straggler(late, report));
+    let nodes = report.nodes.len();
+    let nobody = || {
+        (nodes > 1).then(|| {
+            (
+                Tone::Good,
+                format!("None of the {nodes} nodes holds up the others"),
+            )
+        })
+    };
+    late.or_else(|| slowest_node(&report.nodes))
+        .map(|answer| (Tone::Bad, answer))
+        .or_else(nobody)
+}
 
 /// The first of each group stands for it. A straggler comes first, and alone.
 pub fn groups(report: &Report) -> Vec<Vec<&GpuReport>> {
@@ -91,7 +159,7 @@ pub fn users(group: &[&GpuReport]) -> String {
     users.join(", ")
 }
 
-pub fn straggler(late: &Straggler, report: &Report) -> String {
+fn straggler(late: &Straggler, report: &Report) -> String {
     let who = late
         .rank
         .map_or(format!("GPU {}", late.index), |rank| format!("Rank {rank}"));
@@ -116,7 +184,7 @@ pub fn straggler(late: &Straggler, report: &Report) -> String {
 }
 
 /// Gives nothing where the nodes are alike.
-pub fn slowest_node(nodes: &[Node]) -> Option<String> {
+fn slowest_node(nodes: &[Node]) -> Option<String> {
     let share = |node: &Node| node.idle_s / node.window_s.max(f64::EPSILON);
     let (slowest, others) = nodes.split_first()?;
     let stands_out = others

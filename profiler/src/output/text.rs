@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{notes, stories};
-use crate::analysis::Cause;
-use crate::analysis::report::{CauseReport, GpuReport, Method, Mode, Report, Verdict};
+use super::stories::Tone;
+use super::{leaks, notes, stories};
+use crate::analysis::report::{CauseReport, GpuReport, Mode, Report, Verdict};
 use crate::units::{duration, percent};
 
 const BOLD: Style = Style::new().bold();
@@ -18,7 +18,7 @@ const BAR: Style = AnsiColor::Cyan.on_default();
 
 const BAR_WIDTH: usize = 14;
 /// Smaller causes, as a share of the idle time, are summed into one line.
-const SMALLEST_SHOWN: f64 = 0.01;
+pub const SMALLEST_SHOWN: f64 = 0.01;
 /// Further evidence is shown when it is at least this share of the idle time.
 const SMALLEST_EVIDENCE: f64 = 0.10;
 
@@ -42,7 +42,8 @@ pub fn plain(text: &str) -> String {
 
 pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if report.gpus.is_empty() {
-        write_nothing_seen(report, out)?;
+        let (what, why) = stories::nothing_seen(report);
+        writeln!(out, "{DOUBT}{what}{DOUBT:#}: {why}")?;
     }
     write_job(report, out)?;
     for (number, group) in stories::groups(report).iter().enumerate() {
@@ -50,6 +51,17 @@ pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             writeln!(out)?;
         }
         write_group(group, report, out)?;
+    }
+    let leaks = leaks::rows(report);
+    if !leaks.is_empty() {
+        writeln!(out, "\n{BOLD}{}{BOLD:#}", leaks::heading(report))?;
+    }
+    for [name, time, cost] in leaks {
+        writeln!(
+            out,
+            "{}",
+            format!("  {name:<26} {time:>15}   {cost}").trim_end()
+        )?;
     }
     if !report.capture.warnings.is_empty() {
         writeln!(out)?;
@@ -60,39 +72,12 @@ pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn write_nothing_seen(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let capture = &report.capture;
-    let (what, why) = match capture.mode {
-        _ if capture.device == "cpu" => ("trainer", "no process of the job kept working"),
-        _ if capture.truncated => ("GPU work", "the recording ends before any"),
-        Mode::Procfs => ("GPU work", "NVML shows none by the job"),
-        Mode::Ebpf if capture.probes.is_empty() => (
-            "GPU work",
-            "the job never loaded the CUDA driver (libcuda.so.1). If it trains on the CPU, use `--device cpu`",
-        ),
-        Mode::Ebpf => (
-            "GPU work",
-            "the job loaded the CUDA driver but launched no kernel",
-        ),
-    };
-    writeln!(out, "{DOUBT}No {what} seen{DOUBT:#}: {why}")
-}
-
 /// With several ranks or nodes, the answer is which of them holds up the rest.
 fn write_job(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     const MOST_NODES_SHOWN: usize = 8;
-    let straggler = report
-        .straggler
-        .as_ref()
-        .map(|late| stories::straggler(late, report));
-    match straggler.or_else(|| stories::slowest_node(&report.nodes)) {
-        Some(answer) => writeln!(out, "{BAD}{}{BAD:#}\n", plain(&answer))?,
-        None if report.nodes.len() > 1 => writeln!(
-            out,
-            "{BOLD}None of the {} nodes holds up the others{BOLD:#}\n",
-            report.nodes.len()
-        )?,
-        None => {}
+    if let Some((tone, answer)) = stories::job_answer(report) {
+        let style = style_of(tone);
+        writeln!(out, "{style}{}{style:#}\n", plain(&answer))?;
     }
     if report.nodes.len() > 1 {
         let shown = &report.nodes[..report.nodes.len().min(MOST_NODES_SHOWN)];
@@ -136,12 +121,7 @@ fn write_group(group: &[&GpuReport], report: &Report, out: &mut dyn Write) -> io
         write_causes(&gpu.causes, idle_s, out)?;
     }
     writeln!(out)?;
-    let needs_naming = report.gpus.len() > 1 || report.job.attached || gpu.processes.len() > 1;
-    let users = (
-        "Used by:",
-        Vec::from_iter(needs_naming.then(|| stories::users(group))),
-    );
-    for (label, lines) in std::iter::once(users).chain(notes::about(gpu)) {
+    for (label, lines) in notes::about_group(group, report) {
         for (number, line) in lines.iter().enumerate() {
             let label = if number == 0 { label } else { "" };
             writeln!(out, "  {BOLD}{label:<9}{BOLD:#} {}", plain(line))?;
@@ -151,20 +131,8 @@ fn write_group(group: &[&GpuReport], report: &Report, out: &mut dyn Write) -> io
 }
 
 fn write_answer(gpu: &GpuReport, title: &str, mode: Mode, out: &mut dyn Write) -> io::Result<()> {
-    let (style, verdict) = match gpu.verdict {
-        Verdict::Healthy if gpu.collective_wait_s >= notes::NOTABLE_SPINNING * gpu.window_s => {
-            (DOUBT, "only looks busy")
-        }
-        Verdict::Healthy => (GOOD, "healthy"),
-        Verdict::Starved(Cause::Unknown) => (DOUBT, Cause::Unknown.headline()),
-        Verdict::Starved(cause) if mode == Mode::Procfs || gpu.method == Method::NvmlAlone => {
-            (BAD, cause.family_headline())
-        }
-        Verdict::Starved(cause) => (BAD, cause.headline()),
-    };
-    let share = gpu.idle_s.map_or("an unknown share".to_owned(), |idle| {
-        percent(idle, gpu.window_s)
-    });
+    let (tone, verdict) = stories::verdict(gpu, mode);
+    let (style, share) = (style_of(tone), stories::idle_share(gpu));
     writeln!(
         out,
         "{BOLD}{}{BOLD:#}  {}   {BOLD}idle {share}{BOLD:#} of {}   {style}{verdict}{style:#}",
@@ -172,6 +140,14 @@ fn write_answer(gpu: &GpuReport, title: &str, mode: Mode, out: &mut dyn Write) -
         plain(&gpu.name),
         duration(gpu.window_s),
     )
+}
+
+pub fn style_of(tone: Tone) -> Style {
+    match tone {
+        Tone::Good => GOOD,
+        Tone::Doubt => DOUBT,
+        Tone::Bad => BAD,
+    }
 }
 
 fn write_causes(causes: &[CauseReport], idle_s: f64, out: &mut dyn Write) -> io::Result<()> {
@@ -218,7 +194,7 @@ fn write_causes(causes: &[CauseReport], idle_s: f64, out: &mut dyn Write) -> io:
     Ok(())
 }
 
-fn bar(share: f64) -> String {
+pub fn bar(share: f64) -> String {
     const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
     let eighths = (share.clamp(0.0, 1.0) * (8 * BAR_WIDTH) as f64).round() as usize;
     "█".repeat(eighths / 8) + PARTS[eighths % 8]

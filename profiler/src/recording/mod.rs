@@ -3,6 +3,7 @@
 mod chunk;
 mod reader;
 mod records;
+mod ring;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ mod writer;
 
 pub use reader::{Recording, is_recording, read};
 pub use records::*;
+pub use ring::Ring;
 pub use secrets::mask_secrets;
 pub use writer::Writer;
 

@@ -29,6 +29,7 @@ pub struct Thread {
     /// When it ended another thread's wait, and whose.
     pub wakes: Vec<Wake>,
     pub exited: Option<Nanos>,
+    pub failed: bool,
     /// The turns in which it wrote, and how many bytes.
     writes: Vec<(Span, u64)>,
     /// Since it last waited for a file.
@@ -214,6 +215,7 @@ impl Threads {
             segments: Vec::new(),
             wakes: Vec::new(),
             exited: None,
+            failed: false,
             writes: Vec::new(),
             unclaimed: Moved::default(),
             last_file: 0,
@@ -243,6 +245,7 @@ impl Threads {
                 || !self[id].was_found && parent.is_some_and(|parent| self[parent].is_guest);
         }
         self[id].exited = (change.change() == Change::Exit).then_some(moment);
+        self[id].failed = change.failed;
         self[id].host_pid = change.host_pid;
         self[id].name.clone_from(&change.name);
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::span::{MILLISECOND, Nanos, SECOND, Span, time};
-use crate::recording::{Batch, GpuReadings, Reading};
+use crate::recording::{Batch, GpuActivity, GpuReadings, Reading};
 
 /// NVML's window is between these, by product.
 const SHORTEST_PERIOD: Nanos = SECOND / 6;
@@ -22,6 +22,22 @@ pub struct Gpu {
     /// NVML's mask of reasons for lowered clocks, and while it held.
     pub clock_events: Vec<(Span, u64)>,
     pub pids: BTreeSet<u32>,
+    /// When any process held it; absent if NVML gave no list.
+    pub held: Option<Vec<Span>>,
+    /// From 0 to 1, while it was lowered.
+    pub clock_speeds: Vec<(Nanos, f64)>,
+    pub activity: Vec<GpuActivity>,
+}
+
+impl Gpu {
+    /// How long within `span` its clocks were lowered for any of these reasons.
+    pub fn time_under(&self, reasons: u64, span: Span) -> Nanos {
+        let events = self
+            .clock_events
+            .iter()
+            .filter(|(_, mask)| mask & reasons != 0);
+        events.map(|(held, _)| held.clip(span).len()).sum()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +99,27 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
             pair[0].1,
         )
     };
+    let mut lists: Vec<_> = records
+        .iter()
+        .filter(|record| record.listed_at != 0)
+        .map(|record| (time(record.listed_at), !record.pids.is_empty()))
+        .collect();
+    lists.sort_unstable();
+    let held_until_next = lists
+        .windows(2)
+        .filter(|pair| pair[0].1)
+        .map(|pair| Span::new(pair[0].0, pair[1].0));
+    let speeds = series(|record| &record.clock_speeds).into_iter();
     Gpu {
+        held: (!lists.is_empty()).then(|| Span::union(held_until_next)),
+        clock_speeds: speeds
+            .map(|(time, speed)| (time, speed.min(1000) as f64 / 1000.0))
+            .collect(),
+        activity: records
+            .iter()
+            .flat_map(|record| &record.activity)
+            .copied()
+            .collect(),
         uuid: records[0].uuid.clone(),
         name: records[0].name.clone(),
         index: records[0].index,

@@ -73,16 +73,7 @@ fn main() {
         .iter()
         .flat_map(|section| section.headlines.clone())
         .collect();
-    let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpus
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let kernel = kernel.split('-').next().unwrap_or_default().trim();
-    println!(
-        "Measured on two CPUs of an {}, under Linux {kernel}.\n",
-        model.map_or("unknown machine", |(_, name)| name)
-    );
+    println!("{}\n", whyidle_tests::machine());
     print!("{}", table(["Measure", "Target", "Result"], &headlines));
     for section in sections {
         print!("\n{}", section.details);

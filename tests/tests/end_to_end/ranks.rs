@@ -34,6 +34,13 @@ fn ranks_that_spin_in_a_collective_lose_time_to_the_straggler() {
         (&json!(2), &json!("pipeline.wait"), &json!(3))
     );
     assert_eq!(healthy.verdict(), "healthy");
+    let rung = |name: &str| {
+        healthy.gpu()["utilization"][name]["share"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(rung("goodput") < 0.5 * rung("busy"));
+    assert_eq!(healthy.report["leaks"][0]["leak"], "stragglers");
     assert!((healthy.share_of("collective_wait_s") - healthy.true_spinning_share).abs() < 0.06);
     assert!(
         healthy.text.starts_with("Rank 2 is the straggler") && healthy.text.contains("GPUs 0-1,3")
@@ -65,6 +72,7 @@ fn ranks_of_torchrun_wait_for_the_straggler_over_gloo() {
     let waiting = rig.outcome(0);
     waiting.assert_verdict("peer.wait");
     assert_eq!(waiting.evidence("peer.wait")["process"]["rank"], 1);
+    rig.assert_fits_schema();
     let late = &waiting.report["straggler"];
     assert_eq!(
         (&late["rank"], &late["cause"]),

@@ -265,7 +265,7 @@ impl Judge<'_> {
                 Subject::Storage(Place::of_block(block, catalog, tier)),
             );
         }
-        if block.target == Target::NetworkSocket {
+        if matches!(block.target, Target::NetworkSocket | Target::Clients) {
             let cause = if is_training {
                 wait
             } else {
@@ -296,7 +296,8 @@ impl Judge<'_> {
             (_, _, Target::Pipe) => "a pipe",
             (_, _, Target::LocalSocket) => "a local socket",
             (_, _, Target::File) => "a file lock",
-            (_, _, Target::Device) => "a device or terminal",
+            (_, _, Target::Device) => "a device",
+            (_, _, Target::Terminal) => "a terminal",
             _ => return unexplained("blocked on something that was not identified"),
         };
         (wait, Subject::Wait(on, outsider))

@@ -1,11 +1,12 @@
-//! Waits for other ranks, and for servers outside the job.
+//! Waits for other ranks, for clients, and for servers outside the job.
 
 use super::{Blame, Judge, Subject};
 use crate::analysis::roles::Role;
 use crate::analysis::stack_kind::{StackKind, kind_of};
 use crate::analysis::walk::Piece;
 use crate::analysis::{Cause, storage};
-use crate::timeline::{Activity, Nanos, Other, Segment, ThreadId};
+use crate::recording::{Operation, Target};
+use crate::timeline::{Activity, Block, Nanos, Other, Segment, ThreadId};
 
 impl Judge<'_> {
     /// Another rank, or a server on this node that is not itself short of anything.
@@ -21,12 +22,16 @@ impl Judge<'_> {
             return Some((Cause::PeerWait, Subject::Rank(Some(threads[waker].process))));
         }
         // A rank on another node shows only as a wait for the network, in the library that talks to it.
-        let is_talking = piece
-            .chain
-            .threads()
-            .any(|id| threads[id].name.contains("gloo"));
+        let is_talking = piece.chain.threads().any(|id| {
+            ["gloo", "tcpstore"]
+                .iter()
+                .any(|part| threads[id].name.contains(part))
+        });
         if is_talking || piece.code.kind == Some(StackKind::Collective) && block.is_some() {
             return Some((Cause::PeerWait, Subject::Rank(None)));
+        }
+        if let Some(on) = block.and_then(|block| self.unasked(piece, &block)) {
+            return Some((Cause::DemandWait, Subject::Wait(on, None)));
         }
         let peer = piece
             .chain
@@ -34,6 +39,25 @@ impl Judge<'_> {
             .filter(|_| threads[piece.chain.thread].is_guest)?;
         let is_resting = storage::tier(&block?, &self.timeline.catalog).is_none();
         is_resting.then(|| (self.peer_cause(piece), Subject::Peer(peer)))
+    }
+
+    /// What the job had nothing to do without.
+    fn unasked(&self, piece: &Piece, block: &Block) -> Option<&'static str> {
+        let is_trainer = self.roles.of(piece.chain.thread) == Role::Trainer;
+        let is_own = !self.timeline.threads[piece.chain.thread].is_guest
+            && piece.code.kind != Some(StackKind::Loading);
+        match (block.operation, block.target) {
+            (_, Target::Clients) if is_own => Some("a request"),
+            (Operation::Connect, Target::LocalSocket) if is_trainer && is_own => Some("a request"),
+            // A client that is part of the job, and is taking its time.
+            (Operation::Sleep, _) | (_, Target::Timer) if piece.chain.through_client => {
+                Some("a request")
+            }
+            (Operation::Read | Operation::Poll, Target::Terminal) if is_trainer => {
+                Some("input from a terminal")
+            }
+            _ => None,
+        }
     }
 
     /// By who opened the connection.

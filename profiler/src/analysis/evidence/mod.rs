@@ -121,7 +121,7 @@ impl Describer<'_> {
         )
     }
 
-    fn evidence(&self, key: &Key, total: &Total, stalls: usize) -> Evidence {
+    pub fn evidence(&self, key: &Key, total: &Total, stalls: usize) -> Evidence {
         let catalog = &self.timeline.catalog;
         let (functions, native) = (
             code::functions(total, catalog),
@@ -169,7 +169,12 @@ impl Describer<'_> {
                 });
                 let thread = key.thread_name.clone();
                 let place = place_in_code.unwrap_or_else(|| times(&thread, total.threads().len()));
-                (format!("{on} in {place}"), Facts::Wait { thread, on })
+                let verb = if key.cause == Cause::DemandWait {
+                    "waiting for "
+                } else {
+                    ""
+                };
+                (format!("{verb}{on} in {place}"), Facts::Wait { thread, on })
             }
             Subject::Whole => self.whole(key.cause, total, stalls),
             Subject::Unexplained(reason) => (reason.to_owned(), Facts::Unexplained),

@@ -62,7 +62,7 @@ impl Describer<'_> {
             .disks
             .get(&place.disk)
             .filter(|_| !total.blocked.is_empty());
-        let disk = disk.map(|disk| self.disk(disk, total));
+        let disk = disk.map(|disk| Box::new(self.disk(disk, total)));
         let operation = operation_name(place.operation);
 
         let file_system = mount.map(|mount| mount.file_system.clone());

@@ -46,7 +46,12 @@ pub fn forecast(run: &Run, causes: &[CauseReport]) -> (Vec<Forecast>, usize) {
     let causes: Vec<_> = causes
         .iter()
         .filter(sizeable)
-        .filter(|each| !matches!(each.cause, Cause::Unknown | Cause::PeerWait))
+        .filter(|each| {
+            !matches!(
+                each.cause,
+                Cause::Unknown | Cause::PeerWait | Cause::DemandWait
+            )
+        })
         .collect();
     let model = Model {
         load: load::measure(run),
@@ -77,14 +82,13 @@ pub fn forecast(run: &Run, causes: &[CauseReport]) -> (Vec<Forecast>, usize) {
             }
         };
         let pays = |&count: &usize| {
-            let least = (LEAST_RETURN / count.max(1) as f64).min(WORTHWHILE - 1.0);
+            let least = (LEAST_RETURN / count as f64).min(WORTHWHILE - 1.0);
             speedup(count + 1) >= speedup(count) * (1.0 + least)
         };
-        let enough = (workers..MOST_WORKERS)
-            .take_while(pays)
-            .last()
-            .map(|count| count + 1);
-        let enough = enough.filter(|&count| speedup(count) >= WORTHWHILE);
+        let enough = (workers.max(1)..MOST_WORKERS).find(|count| !pays(count));
+        let enough = enough
+            .or(Some(MOST_WORKERS))
+            .filter(|&count| speedup(count) >= WORTHWHILE);
         forecasts.push(forecast(Fix::Workers(
             enough.unwrap_or((2 * workers).max(1)),
         )));

@@ -6,6 +6,7 @@ use super::Process;
 use crate::analysis::Cause;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CauseReport {
     pub cause: Cause,
     pub seconds: f64,
@@ -14,6 +15,7 @@ pub struct CauseReport {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Evidence {
     /// For people. Scripts should read the other keys.
     pub summary: String,
@@ -22,13 +24,14 @@ pub struct Evidence {
     pub facts: Facts,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits: Option<Latencies>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub functions: Vec<Function>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub native: Vec<Native>,
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Function {
     #[allow(clippy::struct_field_names, reason = "it is a JSON key")]
     pub function: String,
@@ -40,6 +43,7 @@ pub struct Function {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Native {
     pub library: String,
     pub symbol: Option<String>,
@@ -47,6 +51,7 @@ pub struct Native {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Facts {
     Code {
@@ -65,7 +70,7 @@ pub enum Facts {
         bytes: u64,
         files: Vec<Share>,
         directories: Vec<Share>,
-        disk: Option<DiskFacts>,
+        disk: Option<Box<DiskFacts>>,
     },
     Peer {
         address: String,
@@ -112,12 +117,14 @@ pub enum Facts {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Share {
     pub path: String,
     pub seconds: f64,
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DiskFacts {
     pub name: String,
     pub medium: &'static str,
@@ -133,6 +140,7 @@ pub struct DiskFacts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum DiskCondition {
     /// It was working on the job's requests while the job waited.
@@ -144,6 +152,7 @@ pub enum DiskCondition {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Latencies {
     pub count: u64,
     pub p50_s: f64,

@@ -1,15 +1,20 @@
 //! The result of an analysis. Serialised, it is the JSON report: see `docs/report.md`.
 
 mod evidence;
+mod ladder;
+#[cfg(test)]
+mod schema;
 
 use serde::Serialize;
 
 use super::Cause;
 pub use evidence::*;
+pub use ladder::*;
 
 pub const SCHEMA: u32 = 1;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Report {
     pub schema: u32,
     pub job: Job,
@@ -17,11 +22,16 @@ pub struct Report {
     /// Slowest first.
     pub nodes: Vec<Node>,
     pub straggler: Option<Straggler>,
+    /// Where GPU time went without work being done, largest first.
+    pub leaks: Vec<Leak>,
+    /// The price of a GPU hour that `leaks` were costed at.
+    pub gpu_hour_cost: Option<f64>,
     /// The GPUs that the job used.
     pub gpus: Vec<GpuReport>,
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Job {
     pub command: Vec<String>,
     pub host: String,
@@ -31,6 +41,7 @@ pub struct Job {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Capture {
     pub mode: Mode,
     pub device: &'static str,
@@ -66,6 +77,7 @@ impl Capture {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     Ebpf,
@@ -74,6 +86,7 @@ pub enum Mode {
 
 /// Times are summed over its GPUs.
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Node {
     pub host: String,
     pub gpus: usize,
@@ -86,6 +99,7 @@ pub struct Node {
 
 /// The rank that the others waited for.
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Straggler {
     pub host: String,
     pub uuid: String,
@@ -100,7 +114,8 @@ pub struct Straggler {
     pub lost_while_busy_s: f64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Process {
     pub pid: u32,
     pub name: String,
@@ -108,12 +123,14 @@ pub struct Process {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ProbeHits {
     pub symbol: String,
     pub hits: u64,
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GpuReport {
     pub uuid: String,
     pub name: String,
@@ -149,6 +166,11 @@ pub struct GpuReport {
     pub startup: Vec<CauseReport>,
     pub limits: Allowance,
     pub throttled_s: Throttled,
+    pub utilization: Ladder,
+    /// Busy time whose results a crash then threw away.
+    pub lost_work_s: f64,
+    /// Half the width of the 95% interval of `idle_s / window_s`, from its spread within the run.
+    pub idle_share_margin: f64,
 }
 
 impl GpuReport {
@@ -174,6 +196,7 @@ impl GpuReport {
 
 /// How idle time was measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Method {
     #[serde(rename = "queue+nvml")]
     QueueFittedToNvml,
@@ -241,12 +264,14 @@ impl Serialize for Fix {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Forecast {
     pub fix: Fix,
     pub speedup: f64,
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Advice {
     pub text: String,
     pub fix: Fix,
@@ -257,15 +282,21 @@ pub struct Advice {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Steps {
     #[serde(flatten)]
     pub times: Latencies,
     pub mean_s: f64,
+    /// The mean without the first few steps, which warm up.
+    pub settled_mean_s: f64,
+    /// Half the width of its 95% interval. Absent with too few steps.
+    pub settled_margin_s: Option<f64>,
     pub idle_share_of_slowest_tenth: f64,
 }
 
 /// Times count from the start of the window, as in a [`Stall`].
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Phase {
     pub start_s: f64,
     pub duration_s: f64,
@@ -274,6 +305,7 @@ pub struct Phase {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Stall {
     pub start_s: f64,
     pub seconds: f64,
@@ -286,6 +318,7 @@ pub struct Stall {
 
 /// What the job may use, beside what the node has.
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Allowance {
     pub node_cpus: usize,
     pub cpu_mask: String,
@@ -297,6 +330,7 @@ pub struct Allowance {
 }
 
 #[derive(Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Throttled {
     pub thermal: f64,
     pub power: f64,

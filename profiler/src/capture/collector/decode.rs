@@ -265,6 +265,7 @@ impl Decoder {
                 0
             },
             name: name_of(&event.name),
+            failed: change == Change::Exit && event.exit_code != 0,
         });
     }
 
@@ -352,6 +353,8 @@ fn target_of(value: u32) -> Target {
         target::FUTEX => Target::Futex,
         target::TIMER => Target::Timer,
         target::DEVICE => Target::Device,
+        target::TERMINAL => Target::Terminal,
+        target::CLIENTS => Target::Clients,
         _ => Target::Unknown,
     }
 }

@@ -43,7 +43,7 @@ impl Guests {
     }
 }
 
-/// A FUSE daemon is storage, and whoever reads the job's output is no producer.
+/// A FUSE daemon is storage. Neither a client nor whoever reads the job's output is a producer.
 fn awaited_outsider(turn: &Turn) -> bool {
     turn.waker() == Party::Outside
         && turn.state() == State::Sleeping
@@ -51,5 +51,8 @@ fn awaited_outsider(turn: &Turn) -> bool {
             turn.operation(),
             Operation::Read | Operation::Poll | Operation::Futex
         )
-        && !matches!(turn.target(), Target::File | Target::Device | Target::Timer)
+        && !matches!(
+            turn.target(),
+            Target::File | Target::Device | Target::Terminal | Target::Timer | Target::Clients
+        )
 }

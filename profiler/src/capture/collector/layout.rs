@@ -25,6 +25,7 @@ const ESSENTIAL: &[Wanted] = &[
     (Field::IdsLevel, 4, &["pid.level"]),
     (Field::IdsNumbers, 0, &["pid.numbers"]),
     (Field::MemoryCodePages, 8, &["mm_struct.exec_vm"]),
+    (Field::TaskExitCode, 4, &["task_struct.exit_code"]),
     (Field::TaskLeader, 8, &["task_struct.group_leader"]),
     (Field::TaskCredentials, 8, &["task_struct.real_cred"]),
     (Field::CredentialsUser, 4, &["cred.uid"]),
@@ -95,6 +96,7 @@ const OPTIONAL: &[(&str, &[Wanted])] = &[
             (Field::LookupMount, 8, &["nameidata.path.mnt"]),
             (Field::MountInner, 0, &["mount.mnt"]),
             (Field::MountId, 4, &["mount.mnt_id"]),
+            (Field::InodeDevice, 4, &["inode.i_rdev"]),
             (Field::InodeMode, 2, &["inode.i_mode"]),
             (Field::InodeNumber, 8, &["inode.i_ino"]),
             (Field::InodeGeneration, 4, &["inode.i_generation"]),
@@ -114,6 +116,17 @@ const OPTIONAL: &[(&str, &[Wanted])] = &[
             (Field::SockFamily, 2, &["sock_common.skc_family"]),
             (Field::SockPeerPort, 2, &["sock_common.skc_dport"]),
             (Field::SockPeerV4, 4, &["sock_common.skc_daddr"]),
+        ],
+    ),
+    (
+        "a server that waits for requests may not be recognised",
+        &[
+            (Field::SockBacklogLimit, 4, &["sock.sk_max_ack_backlog"]),
+            (Field::EpollRoot, 8, &["eventpoll.rbr.rb_root.rb_node"]),
+            (Field::EpollItemNode, 0, &["epitem.rbn"]),
+            (Field::EpollItemFile, 8, &["epitem.ffd.file"]),
+            (Field::NodeLeft, 8, &["rb_node.rb_left"]),
+            (Field::NodeRight, 8, &["rb_node.rb_right"]),
         ],
     ),
     (

@@ -96,6 +96,7 @@ pub async fn serve(
         tokio::select! {
             biased;
             wish = wishes.recv(), if !hung_up => match wish {
+                Some(wish) if wish.unfinished_turns => outcome = recruiter.census.send_unfinished_turns(),
                 Some(wish) if reach == Reach::Anybody => outcome = recruiter.grant(&wish, &decoder),
                 Some(_) => {}
                 None => (hung_up, outcome) = (true, recruiter.census.send_unfinished_turns()),

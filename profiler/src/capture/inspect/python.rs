@@ -51,7 +51,7 @@ enum Image {
 pub struct Stacks {
     images: HashMap<u64, Image>,
     frames: HashMap<Frame, u32>,
-    stacks: HashMap<Vec<u32>, u32>,
+    by_frames: HashMap<Vec<u32>, u32>,
     last_id: u32,
 }
 
@@ -89,7 +89,7 @@ impl Stacks {
         let tid_of = |trace: &StackTrace| {
             let is_its = |&(&tid, &pointer): &(&u32, &u64)| match pointer {
                 0 => trace.os_thread_id == Some(tid.into()),
-                _ => pointer.wrapping_sub(trace.thread_id) <= THREAD_POINTER_OFFSET,
+                _ => (0..=THREAD_POINTER_OFFSET).contains(&pointer.wrapping_sub(trace.thread_id)),
             };
             process.threads.iter().find(is_its).map(|(&tid, _)| tid)
         };
@@ -110,8 +110,8 @@ impl Stacks {
     }
 
     fn record_stack(&mut self, mut frames: Vec<Frame>, found: &mut Batch) -> u32 {
-        if self.stacks.len() >= MOST_REMEMBERED_STACKS {
-            self.stacks.clear();
+        if self.by_frames.len() >= MOST_REMEMBERED_STACKS {
+            self.by_frames.clear();
             self.frames.clear();
         }
         if frames.len() > DEEPEST_STACK {
@@ -130,7 +130,7 @@ impl Stacks {
             })
         };
         let frames: Vec<_> = frames.into_iter().map(frame_id).collect();
-        *self.stacks.entry(frames).or_insert_with_key(|frames| {
+        *self.by_frames.entry(frames).or_insert_with_key(|frames| {
             self.last_id += 1;
             found.python_stacks.push(PythonStack {
                 id: self.last_id,

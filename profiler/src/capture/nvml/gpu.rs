@@ -2,7 +2,8 @@
 
 use nix::time::ClockId;
 use nvml_wrapper::Device;
-use nvml_wrapper::enum_wrappers::device::Sampling;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{Clock, Sampling};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 
@@ -85,12 +86,21 @@ impl Gpu {
 
     pub fn report(&mut self, batch: &mut Batch) {
         let reasons = self.device.current_throttle_reasons();
-        let processes = self.device.running_compute_processes().unwrap_or_default();
+        let processes = self.device.running_compute_processes();
+        let is_lowered = reasons
+            .as_ref()
+            .is_ok_and(|reasons| !(*reasons - ThrottleReasons::GPU_IDLE).is_empty());
         batch.gpus.push(GpuReadings {
             samples: self.new_samples(),
+            listed_at: if processes.is_ok() { now() } else { 0 },
+            clock_speeds: Vec::from_iter(is_lowered.then(|| self.clock_speed()).flatten()),
             polls: std::mem::take(&mut self.polls),
             clock_events: Vec::from_iter(reasons.map(|reasons| reading_now(reasons.bits()))),
-            pids: processes.iter().map(|process| process.pid).collect(),
+            pids: processes
+                .iter()
+                .flatten()
+                .map(|process| process.pid)
+                .collect(),
             activity: Vec::from_iter(self.monitor.as_mut().and_then(Monitor::read)),
             ..self.identity.clone()
         });
@@ -100,6 +110,13 @@ impl Gpu {
                 format!("NVML lost contact with GPU {index}; look for Xid errors in dmesg");
             batch.warnings.push(warning);
         }
+    }
+
+    fn clock_speed(&self) -> Option<Reading> {
+        let speed = u64::from(self.device.clock_info(Clock::SM).ok()?) * 1000;
+        Some(reading_now(speed.checked_div(
+            self.device.max_clock_info(Clock::SM).ok()?.into(),
+        )?))
     }
 
     fn new_samples(&mut self) -> Vec<Reading> {

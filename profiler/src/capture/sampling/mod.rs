@@ -35,7 +35,9 @@ pub fn start(mut wishes: mpsc::UnboundedReceiver<Wish>) -> mpsc::Receiver<Messag
             let began = thread_time();
             let news = wishes.try_recv();
             let is_last = news == Err(TryRecvError::Disconnected);
-            if let Ok(wish) = news {
+            if let Ok(wish) = news
+                && !wish.unfinished_turns
+            {
                 sampler.add(&wish);
             }
             if is_last || now() - searched >= SEARCH_INTERVAL_NS {

@@ -133,6 +133,12 @@ impl Waits {
         let object = link.read_link().ok()?;
         match object.to_string_lossy().split_once(":[") {
             Some(("pipe", _)) => turn.set_target(Target::Pipe),
+            Some(("socket", _))
+                if [libc::SYS_accept, libc::SYS_accept4].contains(&number.into())
+                    && is_tcp(&link) =>
+            {
+                turn.set_target(Target::Clients);
+            }
             Some(("socket", inode)) if is_tcp(&link) => {
                 turn.set_target(Target::NetworkSocket);
                 turn.target_key = self
@@ -140,8 +146,9 @@ impl Waits {
                     .unwrap_or(0);
             }
             Some(("socket", _)) => turn.set_target(Target::LocalSocket),
+            _ if object.starts_with("/dev/pts") => turn.set_target(Target::Terminal),
             _ if object.starts_with("/dev") && !object.starts_with("/dev/shm") => {
-                turn.set_target(Target::Device)
+                turn.set_target(Target::Device);
             }
             _ if object.is_absolute() => self.record_file(pid, &object, turn, batch),
             _ => {}

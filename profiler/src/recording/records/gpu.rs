@@ -84,6 +84,12 @@ pub struct GpuReadings {
     pub mig_index: Option<u32>,
     #[prost(message, repeated, tag = "9")]
     pub activity: Vec<GpuActivity>,
+    /// When `pids` was read; 0 if NVML gave no list.
+    #[prost(uint64, tag = "10")]
+    pub listed_at: u64,
+    /// The multiprocessors' clock, in thousandths of its maximum. Read only while it is lowered.
+    #[prost(message, repeated, tag = "11")]
+    pub clock_speeds: Vec<Reading>,
 }
 
 /// From the performance monitor of Hopper and later, in percent.

@@ -42,6 +42,9 @@ pub struct TaskChange {
     /// What `pthread_self` gives in a new thread, which is how Python knows it.
     #[prost(uint64, tag = "8")]
     pub thread_pointer: u64,
+    /// It exited by a signal, or with a status other than 0.
+    #[prost(bool, tag = "9")]
+    pub failed: bool,
 }
 
 /// Why a thread left the CPU.
@@ -84,6 +87,9 @@ pub enum Target {
     Futex = 5,
     Timer = 6,
     Device = 7,
+    /// Network sockets that listen or were accepted.
+    Clients = 8,
+    Terminal = 9,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]

@@ -1,0 +1,93 @@
+//! What crashes cost: the work since the last checkpoint, and the time until work resumed.
+
+use std::collections::HashSet;
+
+use super::Cause;
+use super::gpu::Account;
+use super::stack_kind::{self, StackKind};
+use crate::timeline::{MILLISECOND, Nanos, Span, Timeline, seconds};
+
+/// A function that only decides whether to save is over sooner.
+const SHORTEST_SAVE: Nanos = 10 * MILLISECOND;
+
+#[derive(Clone, Copy, Default)]
+pub struct Restarts {
+    pub lost_work_s: f64,
+    /// The part of the idle time between a crash and the next launch.
+    pub down_s: f64,
+}
+
+/// The moments at which any rank was seen saving, in order.
+pub fn checkpoints(timeline: &Timeline, accounts: &[Account]) -> Vec<Nanos> {
+    let entries = accounts
+        .iter()
+        .flat_map(|account| account.measured.attribution.entries_in(timeline.extent));
+    let stalls = entries
+        .filter(|entry| {
+            entry.cause == Cause::TrainerCheckpoint && entry.seconds >= seconds(SHORTEST_SAVE)
+        })
+        .map(|entry| entry.gap.start);
+    let is_saving = |stack| {
+        stack_kind::kind_of(&timeline.catalog.python_frames(stack)) == Some(StackKind::Checkpoint)
+    };
+    let stacks = timeline.records.python_stacks.iter().map(|stack| stack.id);
+    let saving: HashSet<_> = stacks.filter(|&stack| is_saving(stack)).collect();
+    // A save in the background stalls nothing.
+    let in_background = timeline
+        .threads
+        .ids()
+        .flat_map(|id| timeline.samples.python(id).windows(2))
+        .filter_map(|pair| {
+            let is_saving = pair
+                .iter()
+                .all(|(_, sample)| saving.contains(&sample.stack));
+            is_saving.then_some(pair[0].0)
+        });
+    let mut moments: Vec<_> = stalls.chain(in_background).collect();
+    moments.sort_unstable();
+    moments
+}
+
+pub fn of(account: &Account, checkpoints: &[Nanos]) -> Restarts {
+    let Account {
+        timeline, measured, ..
+    } = account;
+    let idle_s = |span: Span| {
+        measured
+            .attribution
+            .seconds_by_cause(span)
+            .values()
+            .sum::<f64>()
+    };
+    // Sampling does not see how a process ended, but `run` sees how the job did.
+    let job_failed =
+        timeline.start.sampled && timeline.records.ends.iter().any(|end| end.exit_status != 0);
+    let (mut lost, mut down) = (Vec::new(), Vec::new());
+    for process in account
+        .placement
+        .processes
+        .iter()
+        .map(|&id| &timeline.threads[id])
+    {
+        let Some(crash) = process.exited.filter(|_| process.failed || job_failed) else {
+            continue;
+        };
+        let saved = checkpoints[..checkpoints.partition_point(|&moment| moment < crash)].last();
+        lost.push(
+            Span::new(saved.map_or(0, |&saved| saved).max(process.born), crash)
+                .clip(measured.idle.window),
+        );
+        let resumed = measured.launches.get(
+            measured
+                .launches
+                .partition_point(|launch| launch.time < crash),
+        );
+        down.extend(resumed.map(|launch| Span::new(crash, launch.time)));
+    }
+    Restarts {
+        lost_work_s: Span::union(lost).into_iter().fold(0.0, |sum, span| {
+            sum + (seconds(span.len()) - idle_s(span)).max(0.0)
+        }),
+        down_s: Span::union(down).into_iter().map(idle_s).sum(),
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads the files that a command is given, and writes those that it is asked for.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::analysis::analyse;
+use crate::analysis::gate::Summary;
+use crate::analysis::report::Report;
+use crate::recording::{self, Recording, is_recording};
+
+/// Far more than the report on a whole cluster.
+const LARGEST_JSON: u64 = 256 << 20;
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+pub fn read_recording(path: &Path) -> Result<Recording> {
+    let read = || anyhow::Ok(recording::read(File::open(path)?)?);
+    read().with_context(|| cannot_read(path))
+}
+
+/// From a recording, which also gives its report, or from a saved JSON report.
+pub fn read_summary(path: &Path) -> Result<(Summary, Option<Report>)> {
+    let read = || {
+        let mut file = File::open(path)?;
+        let mut start = Vec::new();
+        Read::by_ref(&mut file).take(64).read_to_end(&mut start)?;
+        if !as_utf8(&start).trim_ascii_start().starts_with(b"{") {
+            let report = analyse(&recording::read(start.chain(file))?);
+            return Ok((Summary::of(&report)?, Some(report)));
+        }
+        file.take(LARGEST_JSON).read_to_end(&mut start)?;
+        match Summary::parse(&as_utf8(&start)) {
+            Ok(summary) => Ok((summary, None)),
+            Err(error) => bail!(
+                "it is not a whyidle report ({error}). Save one with `whyidle report FILE --format json`"
+            ),
+        }
+    };
+    read().with_context(|| cannot_read(path))
+}
+
+/// Windows tools save text with a byte order mark, and sometimes as UTF-16.
+fn as_utf8(bytes: &[u8]) -> Vec<u8> {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned().into_bytes()
+}
+
+/// Refuses a place where writing would destroy a recording or one of the command's own inputs.
+pub fn check_output(path: &Path, inputs: &[&Path]) -> Result<()> {
+    let is_input = path.canonicalize().is_ok_and(|path| {
+        inputs
+            .iter()
+            .any(|input| input.canonicalize().is_ok_and(|input| input == path))
+    });
+    let is_precious = path.is_file() && (is_input || File::open(path).is_ok_and(is_recording));
+    ensure!(
+        !is_precious,
+        "{} is a recording or an input, so it was left alone; write to another name",
+        path.display()
+    );
+    Ok(())
+}
+
+/// To standard output if there is no path, or it is `-`. Coloured text loses its colour on the way
+/// to anything but a terminal.
+pub fn write(
+    path: Option<&Path>,
+    is_coloured: bool,
+    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let send = |sink: Box<dyn Write>| {
+        let mut sink = BufWriter::new(sink);
+        content(&mut sink).and_then(|()| sink.flush())
+    };
+    let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+        let written = send(if is_coloured {
+            Box::new(anstream::stdout())
+        } else {
+            Box::new(io::stdout())
+        });
+        return super::ignore_closed_pipe(written).context("cannot write to standard output");
+    };
+    let written = File::create(path).and_then(|file| {
+        send(if is_coloured {
+            Box::new(anstream::StripStream::new(file))
+        } else {
+            Box::new(file)
+        })
+    });
+    written.with_context(|| format!("cannot write {}", path.display()))
+}

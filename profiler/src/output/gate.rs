@@ -1,0 +1,158 @@
+//! The results of `check` and `diff`.
+
+use std::io::{self, Write};
+
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::markdown::{literal, table};
+use super::{BAD, DOUBT, GOOD, plain};
+use crate::analysis::gate::{Change, Finding, GpuChange, Outcome};
+
+pub fn outcome(findings: &[Finding]) -> Outcome {
+    findings
+        .iter()
+        .map(|finding| finding.outcome)
+        .max()
+        .unwrap_or(Outcome::CannotTell)
+}
+
+fn word(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Pass => "PASS",
+        Outcome::CannotTell => "CAN'T TELL",
+        Outcome::Fail => "FAIL",
+    }
+}
+
+/// Worst first, so that the first line is the answer.
+fn ranked(findings: &[Finding]) -> Vec<&Finding> {
+    let mut ranked: Vec<_> = findings.iter().collect();
+    ranked.sort_by_key(|finding| std::cmp::Reverse(finding.outcome));
+    ranked
+}
+
+pub fn findings_as_text(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
+    for Finding {
+        name,
+        outcome,
+        message,
+    } in ranked(findings)
+    {
+        let style = match outcome {
+            Outcome::Pass => GOOD,
+            Outcome::CannotTell => DOUBT,
+            Outcome::Fail => BAD,
+        };
+        writeln!(
+            out,
+            "{style}{}{style:#}  {name}: {}",
+            word(*outcome),
+            plain(message)
+        )?;
+    }
+    Ok(())
+}
+
+pub fn findings_as_markdown(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "## whyidle check: {}\n", word(outcome(findings)))?;
+    let row = |finding: &Finding| {
+        [
+            word(finding.outcome).to_owned(),
+            finding.name.clone(),
+            literal(&finding.message),
+        ]
+    };
+    table(
+        ["Result", "Check", "Measured"],
+        ranked(findings).into_iter().map(row),
+        out,
+    )
+}
+
+pub fn findings_as_junit(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
+    let case = |finding: &Finding| {
+        let mut status = match finding.outcome {
+            Outcome::Pass => TestCaseStatus::success(),
+            Outcome::CannotTell => TestCaseStatus::non_success(NonSuccessKind::Error),
+            Outcome::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        };
+        // XML has no way to write these two.
+        let message = plain(&finding.message).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+        status.set_message(&message);
+        let mut case = TestCase::new(&finding.name, status);
+        case.set_classname("whyidle").set_system_out(message);
+        case
+    };
+    let mut suite = TestSuite::new("whyidle");
+    suite.add_test_cases(findings.iter().map(case));
+    let mut report = quick_junit::Report::new("whyidle check");
+    report.add_test_suite(suite);
+    report.serialize(out).map_err(io::Error::other)
+}
+
+/// A cause, before, after, the difference and the evidence. Causes that hardly matter are left out.
+fn rows(gpu: &GpuChange) -> impl Iterator<Item = [String; 5]> {
+    let least = 0.002 * gpu.step.map_or(1.0, |step| step.before);
+    gpu.causes
+        .iter()
+        .filter(move |each| each.before.max(each.after) >= least)
+        .map(|each| {
+            let evidence = each.evidence.clone().unwrap_or_default();
+            [
+                each.cause.clone(),
+                gpu.amount(each.before),
+                gpu.amount(each.after),
+                gpu.signed(each.after - each.before),
+                evidence,
+            ]
+        })
+}
+
+fn heading(gpu: &GpuChange) -> [&'static str; 5] {
+    [
+        if gpu.step.is_some() {
+            "In each step"
+        } else {
+            "Of the window"
+        },
+        "Before",
+        "After",
+        "Change",
+        "Evidence",
+    ]
+}
+
+pub fn change_as_text(change: &Change, out: &mut dyn Write) -> io::Result<()> {
+    for (number, gpu) in change.gpus.iter().enumerate() {
+        let (style, word) = match gpu.measure() {
+            measure if measure.change.abs() <= measure.margin.max(0.01) => (GOOD, "no real change"),
+            measure if measure.change > 0.0 => (BAD, "worse"),
+            _ => (GOOD, "better"),
+        };
+        let gap = if number > 0 { "\n" } else { "" };
+        writeln!(
+            out,
+            "{gap}{}  {}   {style}{word}{style:#}\n",
+            gpu.label,
+            gpu.headline()
+        )?;
+        for [cause, before, after, change, evidence] in
+            std::iter::once(heading(gpu).map(str::to_owned)).chain(rows(gpu))
+        {
+            let line = format!("  {cause:<20} {before:>8} {after:>8} {change:>9}  {evidence}");
+            writeln!(out, "{}", plain(line.trim_end()))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn change_as_markdown(change: &Change, out: &mut dyn Write) -> io::Result<()> {
+    for gpu in &change.gpus {
+        writeln!(out, "### {}: {}\n", gpu.label, gpu.headline())?;
+        let marked = rows(gpu).map(|[cause, before, after, change, evidence]| {
+            [literal(&cause), before, after, change, literal(&evidence)]
+        });
+        table(heading(gpu), marked, out)?;
+    }
+    Ok(())
+}

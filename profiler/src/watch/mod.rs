@@ -1,0 +1,166 @@
+//! `whyidle watch`: explains the node's last few seconds, over and over.
+
+mod alerts;
+mod screen;
+mod server;
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+pub use alerts::Threshold;
+
+use crate::analysis::live::{self, Ledger};
+use crate::capture::{self, Feed, News, Plan};
+use crate::output::{self, metrics, plain};
+use crate::recording::{Batch, Coverage, Recording, Ring};
+use alerts::Alerts;
+use screen::Screen;
+
+const SECOND: u64 = 1_000_000_000;
+/// A moment is judged only once NVML, the probes and the gap that it is in have caught up with it.
+const SETTLING: u64 = SECOND;
+/// A batch that is late now may have been begun this long ago.
+const LOOK_BACK: u64 = 4 * SECOND;
+const KEPT: Duration = Duration::from_mins(1);
+const MOST_NOTICES: usize = 200;
+
+pub struct Settings {
+    pub plan: Plan,
+    pub interval: Duration,
+    pub duration: Option<Duration>,
+    pub listener: Option<TcpListener>,
+    pub threshold: Option<Threshold>,
+    pub gpu_hour_cost: Option<f64>,
+    pub is_quiet: bool,
+}
+
+struct Watcher {
+    ring: Ring,
+    ledger: Ledger,
+    alerts: Option<Alerts>,
+    settled_until: Option<u64>,
+    warned: HashSet<String>,
+    /// Absent unless standard output is a terminal.
+    screen: Option<Screen>,
+}
+
+fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
+}
+
+pub fn run(mut settings: Settings) -> Result<()> {
+    capture::block_on(async {
+        let mut feed = Feed::open(&settings.plan, settings.interval).await?;
+        let history = settings
+            .threshold
+            .as_ref()
+            .map_or(KEPT, |threshold| threshold.period.max(KEPT));
+        let mut watcher = Watcher {
+            ring: Ring::default(),
+            ledger: Ledger::keeping(history),
+            alerts: settings.threshold.take().map(Alerts::new),
+            settled_until: None,
+            warned: HashSet::new(),
+            screen: if settings.is_quiet {
+                None
+            } else {
+                Screen::open()?
+            },
+        };
+        let page = watch::Sender::new(metrics::render(&watcher.ledger));
+        if let Some(listener) = settings.listener.take() {
+            server::start(listener, page.subscribe())?;
+        }
+        let began = Instant::now();
+        while settings
+            .duration
+            .is_none_or(|duration| began.elapsed() < duration)
+        {
+            match feed.next().await? {
+                News::Ended => break,
+                News::Nothing => {}
+                News::Chunk(chunk, coverage) => {
+                    watcher.take(*chunk, coverage).await?;
+                    page.send_replace(metrics::render(&watcher.ledger));
+                    if watcher.screen.is_none() && !settings.is_quiet {
+                        let lines = output::live::lines(
+                            &watcher.ledger,
+                            unix_seconds(),
+                            settings.gpu_hour_cost,
+                        );
+                        lines
+                            .iter()
+                            .try_for_each(|line| writeln!(io::stdout(), "{line}"))?;
+                    }
+                }
+            }
+            if let Some(screen) = &mut watcher.screen
+                && !screen.refresh(&watcher.ledger, settings.gpu_hour_cost)?
+            {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+impl Watcher {
+    async fn take(&mut self, chunk: Batch, coverage: Coverage) -> Result<()> {
+        // The notice of a fallback was given before the first chunk.
+        for warning in chunk
+            .warnings
+            .iter()
+            .filter(|_| chunk.starts.iter().all(|start| !start.sampled))
+        {
+            self.warn(warning);
+        }
+        self.ledger.lost_events += chunk.losses.iter().map(|loss| loss.events).sum::<u64>();
+        self.ring.push(
+            chunk,
+            coverage,
+            coverage.to.saturating_sub(KEPT.as_nanos() as u64),
+        );
+
+        let from = self.settled_until.unwrap_or(coverage.from);
+        let to = coverage.to.saturating_sub(SETTLING).max(from);
+        self.settled_until = Some(to);
+        let recording = Recording {
+            records: self.ring.cut(from.saturating_sub(LOOK_BACK)),
+            skipped_bytes: 0,
+        };
+        for moment in
+            tokio::task::spawn_blocking(move || live::moments(&recording, from, to)).await?
+        {
+            self.ledger.add(moment);
+        }
+        let raised = self
+            .alerts
+            .as_mut()
+            .map(|alerts| alerts.raise(&self.ledger, &mut self.ring));
+        for alert in raised.into_iter().flatten() {
+            self.ledger.alerts += 1;
+            match &mut self.screen {
+                Some(screen) => screen.add_alert(alert),
+                None => writeln!(io::stdout(), "{}", alert.json)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn warn(&mut self, warning: &str) {
+        if self.warned.len() < MOST_NOTICES && self.warned.insert(warning.to_owned()) {
+            match &mut self.screen {
+                Some(screen) => screen.notices.push(warning.to_owned()),
+                None => drop(writeln!(io::stderr(), "warning: {}", plain(warning))),
+            }
+        }
+    }
+}

@@ -172,7 +172,16 @@ impl<'a> Walker<'a> {
                 .filter(|wait| wait.target == Target::NetworkSocket)
                 .map(|wait| wait.key)),
         });
-        let comes_round_again = from.threads().any(|thread| thread == to);
+        // Asked about a worker, there is no need to know why the trainer wanted no more.
+        let root = chain.root();
+        if self.roles.of(root) == Role::Producer
+            && self.roles.is_with_trainer(&self.timeline.threads, to, root)
+        {
+            return self.add(&chain, None, span, weight);
+        }
+        // Once a chain is back at its start, widening to whole batches would go on without end.
+        let comes_round_again = from.threads().any(|thread| thread == to)
+            || from.threads().filter(|&thread| thread == root).count() > 1;
         if role != Role::Producer || chain.holds_trainers_gil || comes_round_again {
             return self.walk(&chain, span, weight, demands);
         }

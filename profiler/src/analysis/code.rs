@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::stack_kind::{self, StackKind};
 use super::walk::Piece;
 use crate::recording::{CpuSample, Operation, PythonSample};
-use crate::timeline::{Activity, MILLISECOND, Nanos, Series, Span, ThreadId, Timeline};
+use crate::timeline::{Activity, MILLISECOND, Nanos, Series, Span, ThreadId, Timeline, time};
 
 /// About two sampling intervals.
 const SHORT_PIECE: Nanos = 25 * MILLISECOND;
@@ -77,7 +77,7 @@ impl<'a> Annotator<'a> {
         let mut start = piece.span.start;
         for end in cuts.chain([piece.span.end]) {
             let middle = start.midpoint(end);
-            let python = nearest(python, middle).or(self.held_python.get(&sort).copied());
+            let python = nearest(python, middle).or_else(|| self.held(sort, middle));
             let code = Code {
                 cpu: nearest(cpu, middle).or(self.held_cpu.get(&sort).copied()),
                 python,
@@ -92,6 +92,16 @@ impl<'a> Annotator<'a> {
             }
             start = end;
         }
+    }
+
+    /// A save or a restart is an event, so a sample of one does not speak for much later pieces.
+    fn held(&mut self, sort: Sort, moment: Nanos) -> Option<PythonSample> {
+        let sample = *self.held_python.get(&sort)?;
+        let is_event = matches!(
+            self.kind_of(sample.stack),
+            Some(StackKind::Checkpoint | StackKind::Restart)
+        );
+        (!is_event || moment - time(sample.time) < 8 * SHORT_PIECE).then_some(sample)
     }
 
     fn kind_of(&mut self, stack: u32) -> Option<StackKind> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Observed;
-use crate::timeline::{DriverWait, Nanos, Scope, Span, ThreadId};
+use crate::timeline::{DriverWait, Nanos, SECOND, Scope, Span, ThreadId};
 
 /// A stream, and the process that it belongs to.
 pub type Stream = (ThreadId, u64);
@@ -28,6 +28,7 @@ pub struct Signals {
 #[derive(Clone, Copy)]
 struct Pending {
     count: usize,
+    earliest: Nanos,
     latest: Nanos,
 }
 
@@ -54,11 +55,14 @@ impl Signals {
             signals
                 .timed
                 .push((launch.time, Signal::Launch(stream, index)));
-            let count = pending.get(&stream).map_or(0, |pending| pending.count) + 1;
+            let (count, earliest) = pending.get(&stream).map_or((1, launch.time), |pending| {
+                (pending.count + 1, pending.earliest)
+            });
             pending.insert(
                 stream,
                 Pending {
                     count,
+                    earliest,
                     latest: launch.time,
                 },
             );
@@ -86,7 +90,11 @@ impl Signals {
             && let Some(until) = wait.waited_until
         {
             self.holds.push(Span::new(latest, until));
-            self.held_launches += covered.iter().map(|pending| pending.count).sum::<usize>();
+            // One wait at the end of a run says nothing of the gaps between its launches.
+            let recent = covered
+                .iter()
+                .filter(|pending| latest - pending.earliest <= SECOND.max(until - latest));
+            self.held_launches += recent.map(|pending| pending.count).sum::<usize>();
         }
         if let Some(time) = wait.finished_by {
             self.timed

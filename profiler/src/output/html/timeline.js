@@ -128,7 +128,8 @@
     box.replaceChildren();
     if (item) {
       box.style.borderColor = item.parts[0][0];
-      element("b", box, `${item.label} idle for ${duration(item.idle)} at ${(item.start / 1e6).toFixed(3)} s`);
+      const length = item.end - item.start, several = item.idle < 0.9 * length ? ` of ${duration(length)}` : "";
+      element("b", box, `${item.label} idle for ${duration(item.idle)}${several} at ${(item.start / 1e6).toFixed(3)} s`);
       element("span", box, ` · ${causesOf(item)}`).className = "faint";
       const [chain, stack] = item.story ?? [[], []];
       const list = element("ol", box);

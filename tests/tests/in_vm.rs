@@ -87,11 +87,12 @@ fn a_slow_disk_under_device_mapper() {
 fn a_worker_that_swaps() {
     let rig = rig();
     shell(&rig, "mkswap -q /dev/vda; swapon /dev/vda");
+    // The simulated GPU lives in the trainer's memory, and must not be swapped out with it.
     let cgroup = Cgroup::limiting_memory(24 << 20);
     let outcome = train(
         &rig,
         &format!(
-            "--load allocate:32 --seconds 6 --cgroup {}",
+            "--load allocate:32 --seconds 6 --worker-cgroup {}",
             cgroup.path.display()
         ),
     );

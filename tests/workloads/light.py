@@ -33,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--steps", type=int, help="in place of seconds")
     parser.add_argument("--cgroup", type=Path, help="join this cgroup once started up")
+    parser.add_argument("--worker-cgroup", type=Path, help="the same for the worker alone")
     parser.add_argument("--ranks", type=int, help="start this many copies, one for each GPU")
     parser.add_argument("--threads", type=int, help="drive this many GPUs from one process")
     parser.add_argument("--late", type=int, help="the only rank or thread that loads")
@@ -47,6 +48,8 @@ def play(options: argparse.Namespace, plan: str, number: int) -> None:
 
 
 def work(options: argparse.Namespace, plan: str, trainer: Connection) -> None:
+    if options.worker_cgroup:
+        (options.worker_cgroup / "cgroup.procs").write_text(str(os.getpid()))
     while (number := trainer.recv()) is not None:
         play(options, plan, number)
         trainer.send(number)

@@ -7,10 +7,11 @@ use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
-use profiler_ebpf::wire::{DiskRequest, Field, Party, tag};
+use profiler_ebpf::wire::{DiskRequest, Field, Party, counter, tag};
 
+use crate::events::COUNTERS;
 use crate::kernel::{current_task, has, now, read};
-use crate::{events, tasks};
+use crate::{allowance, events, tasks};
 
 /// Device numbers. The collector adds the disks under a device-mapper or md device.
 #[map]
@@ -50,12 +51,20 @@ pub fn block_rq_issue(ctx: BtfTracePointContext) -> u32 {
     } else if DISKS.get_ptr(device).is_none() {
         return 0;
     }
+    let issued = now();
+    if let Some(since) = COUNTERS.get_ptr_mut(counter::REQUESTS_SINCE)
+        && let Some(requests) = COUNTERS.get_ptr_mut(counter::REQUESTS)
+        // SAFETY: the entries are this CPU's own.
+        && unsafe { allowance::is_exceeded(&mut *since, &mut *requests, issued) }
+    {
+        return 0;
+    }
     let mut issuer = Party::zeroed();
     tasks::identify(task, thread.as_deref(), &mut issuer);
     let event = DiskRequest {
         tag: tag::DISK_REQUEST,
         disk: device,
-        issued: now(),
+        issued,
         completed: 0,
         bytes: read(request, Field::RequestBytes),
         operation: read::<u32>(request, Field::RequestFlags) & 0xff,

@@ -5,7 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, RingBuf};
 use profiler_ebpf::wire::counter;
 
-const RING_BYTES: u32 = 16 << 20;
+const RING_BYTES: u32 = 4 << 20;
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);

@@ -10,6 +10,7 @@
     reason = "aya fixes the signature of a program"
 )]
 
+mod allowance;
 mod census;
 mod context;
 mod cuda;

@@ -4,11 +4,14 @@ use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
-use profiler_ebpf::wire::{Field, Pause, party, state};
+use profiler_ebpf::wire::{Field, Pause, Turn, party, state};
 
 use crate::kernel::{config, current_task, now, read};
 use crate::tasks::{self, Thread};
-use crate::{context, events, pause};
+use crate::{allowance, context, events, pause};
+
+/// Even in a storm, a wait this long keeps its waker.
+const LONG_WAIT_NS: u64 = 1_000_000;
 
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
@@ -21,8 +24,12 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
     }
     let time = now();
     let successor = if let Some(next) = next {
-        tasks::identify(prev_task, prev.as_deref(), &mut next.turn.rival);
-        resume(next, time);
+        if is_in_brief_shed_wait(next, time) && !allowance::is_due(next.turns_since, time) {
+            next.turn.stopped = 0;
+        } else {
+            tasks::identify(prev_task, prev.as_deref(), &mut next.turn.rival);
+            resume(next, time);
+        }
         party::JOB
     } else if read::<u32>(next_task, Field::TaskPid) == 0 {
         party::IDLE
@@ -32,7 +39,9 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
     if let Some(prev) = prev {
         prev.turn.stopped = time;
         prev.turn.successor = successor;
-        count_bytes(prev_task, prev);
+        if prev.turn.shed == 0 {
+            count_bytes(prev_task, prev);
+        }
         prev.turn.pause = Pause::zeroed();
         prev.turn.pause.stack = -1;
         prev.turn.pause.state = if preempted {
@@ -46,6 +55,7 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
                 events::send(&prev.turn);
                 tasks::forget(prev_task, prev);
             }
+            _ if prev.turn.shed != 0 => {}
             state::PREEMPTED => {
                 tasks::notice_mapped_code(prev_task, prev);
                 join_queue(prev_task, prev);
@@ -57,6 +67,12 @@ pub fn sched_switch(ctx: BtfTracePointContext) -> u32 {
         }
     }
     0
+}
+
+#[inline(always)]
+fn is_in_brief_shed_wait(thread: &Thread, time: u64) -> bool {
+    let Turn { shed, stopped, .. } = thread.turn;
+    shed != 0 && (stopped == 0 || time.wrapping_sub(stopped) < LONG_WAIT_NS)
 }
 
 #[inline(always)]
@@ -91,6 +107,7 @@ fn resume(thread: &mut Thread, time: u64) {
     turn.started = time;
     turn.woken = 0;
     turn.waker.kind = 0;
+    turn.shed = allowance::is_exceeded(&mut thread.turns_since, &mut thread.turns, time).into();
     // SAFETY: the helper takes no arguments.
     turn.cpu = unsafe { bpf_get_smp_processor_id() };
 }
@@ -123,10 +140,14 @@ pub fn sched_waking(ctx: BtfTracePointContext) -> u32 {
     let Some(thread) = tasks::followed(ctx.arg(0)) else {
         return 0;
     };
-    thread.turn.woken = now();
+    let time = now();
+    if is_in_brief_shed_wait(thread, time) {
+        return 0;
+    }
+    thread.turn.woken = time;
     join_queue(ctx.arg(0), thread);
     let waker = current_task();
-    if context::is_bystander(waker, thread.turn.woken) {
+    if context::is_bystander(waker, time) {
         // The task that happens to be on this CPU had nothing to do with it.
         thread.turn.waker.kind = party::INTERRUPT;
     } else {

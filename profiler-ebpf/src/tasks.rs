@@ -27,11 +27,14 @@ pub struct Thread {
     code_pages: u64,
     /// The depth of the collector's PID namespace.
     pub id_level: u64,
+    /// When its allowance was last renewed, and its turns since.
+    pub turns_since: u64,
+    pub turns: u64,
 }
 
 /// Keyed by the address of the task, which unlike its id survives exec and is never ambiguous.
 #[map]
-static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(32_768, 0);
+static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(16_384, 0);
 
 #[inline(always)]
 pub fn followed(task: u64) -> Option<&'static mut Thread> {

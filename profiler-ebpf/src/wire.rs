@@ -259,7 +259,14 @@ pub struct Turn {
     pub successor: u32,
     /// The thread had not resumed when a census sent this.
     pub unfinished: u32,
+    /// The thread was past its allowance: `started` to `stopped` may hold many turns, and the pause
+    /// has only its state.
+    pub shed: u32,
+    pub padding: u32,
 }
+
+/// An allowance is a number of events in this time, for each thread and for each CPU's disk requests.
+pub const ALLOWANCE_NS: u64 = 100_000_000;
 
 /// A fork, exec, rename, exit or change of mapped code. Ids are in the collector's PID namespace.
 #[repr(C)]
@@ -359,5 +366,8 @@ pub mod counter {
     /// The task that last sent a packet within the node, and when.
     pub const LOCAL_SENDER: u32 = 3;
     pub const LOCAL_SEND_TIME: u32 = 4;
-    pub const COUNT: u32 = 5;
+    /// When the allowance for disk requests was last renewed, and how many there have been since.
+    pub const REQUESTS_SINCE: u32 = 5;
+    pub const REQUESTS: u32 = 6;
+    pub const COUNT: u32 = 7;
 }

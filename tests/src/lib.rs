@@ -7,8 +7,17 @@ mod browser;
 pub mod cases;
 mod cgroup;
 mod disk;
+mod footprint;
+pub mod generated;
 mod neighbours;
 mod outcome;
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "only the records and the writer are needed"
+)]
+#[path = "../../profiler/src/recording/mod.rs"]
+pub mod recording;
 mod rig;
 mod servers;
 mod setting;
@@ -16,6 +25,7 @@ mod setting;
 pub use background::{Background, signal, wait_for};
 pub use browser::in_browser;
 pub use cgroup::Cgroup;
+pub use footprint::{Footprint, collector_of, peak_megabytes};
 pub use outcome::Outcome;
 pub use rig::{Rig, python, workload};
 pub use setting::Setting;

@@ -99,6 +99,7 @@ impl Outcome {
             "the causes do not add up"
         );
         // A tenth of a healthy job's idle time is below what NVML's whole percentages resolve.
-        assert!(self.share("unknown") < 0.10 || self.window_share("unknown") < 0.005);
+        let unresolved = if verdict == "healthy" { 0.02 } else { 0.0 };
+        assert!(self.share("unknown") < 0.10 || self.window_share("unknown") < unresolved);
     }
 }

@@ -29,10 +29,13 @@ class SimulatedGpu:
         weights = [1 + index % 4 for index in range(kernels)]
         nanos_per_weight = milliseconds * 1e6 / sum(weights)
         for index, weight in enumerate(weights):
-            self.nanos.value = int(weight * nanos_per_weight)
             # As in a network: the layers share a few kernels, and the ends have their own.
-            function = c_void_p(0x1000 * (8 + index if index < 8 else weight))
-            self.call("cuLaunchKernel", function, *ONE_BLOCK, 0, STREAM, self.parameters, None)
+            self.launch_one(8 + index if index < 8 else weight, int(weight * nanos_per_weight))
+
+    def launch_one(self, kernel: int, nanos: int) -> None:
+        self.nanos.value = nanos
+        function = c_void_p(0x1000 * kernel)
+        self.call("cuLaunchKernel", function, *ONE_BLOCK, 0, STREAM, self.parameters, None)
 
     def launch_unseen(self, milliseconds: float, kernels: int) -> None:
         """Through a function that whyidle does not probe."""

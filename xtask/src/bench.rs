@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use xshell::Shell;
 
-use crate::{build, python, root_command, test};
+use crate::{build, debian, python, root_command, test};
 
 const SECTIONS: [&str; 6] = [
     "verdicts",
@@ -29,6 +29,15 @@ pub enum Bench {
     },
     /// Count the gate's false alarms and catches (about 5 minutes)
     Gate,
+    /// Measure what whyidle costs, beside other profilers (about 80 minutes)
+    Overhead {
+        /// Run only this section
+        #[arg(long, value_parser = ["slowdown", "neighbours", "footprint", "reports", "watch"])]
+        only: Option<String>,
+        /// Of each job with and without whyidle; more make the intervals narrower
+        #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(8..))]
+        pairs: u32,
+    },
     /// Measure the HTML page of a generated hour on 8 GPUs (about a minute)
     Page,
 }
@@ -45,6 +54,20 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
             )
         }
         Bench::Gate => ("gate", "docs/gate.md", Vec::new(), true),
+        Bench::Overhead { only, pairs } => {
+            debian::install_unless_present(shell, &["perf"], "linux-perf")?;
+            python::install_peers(shell)?;
+            let flags = only
+                .map(|only| format!("--only={only}"))
+                .into_iter()
+                .chain([format!("--pairs={pairs}")]);
+            (
+                "overhead",
+                "docs/overhead.md",
+                flags.map(OsString::from).collect(),
+                true,
+            )
+        }
         Bench::Page => {
             test::install_browser(shell)?;
             ("page", "docs/pictures.md", Vec::new(), true)
@@ -64,7 +87,7 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
     let (kept, old) = text
         .split_once(&marker)
         .context("the page has lost its marker")?;
-    let figures = if name == "accuracy" {
+    let figures = if ["accuracy", "overhead"].contains(&name) {
         merge(old.trim(), &figures)
     } else {
         figures

@@ -41,6 +41,16 @@ pub fn interpreter(shell: &Shell) -> Result<PathBuf> {
     Ok(prefix.join("bin/python"))
 }
 
+/// The profilers that the overhead benchmark compares with.
+pub fn install_peers(shell: &Shell) -> Result<()> {
+    let python = interpreter(shell)?;
+    Ok(cmd!(
+        shell,
+        "{python} -m pip install --quiet py-spy==0.4.4 traceml-ai==0.5.0"
+    )
+    .run()?)
+}
+
 /// Tells the tests which interpreter to use, as an argument for `env`.
 pub fn setting(shell: &Shell) -> Result<String> {
     Ok(format!(

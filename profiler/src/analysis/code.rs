@@ -1,16 +1,16 @@
 //! Says which code each piece of a thread's time was spent in.
 //!
-//! A long piece is divided among the samples in it. A piece too short to hold one takes the last
-//! sample that fell in a short piece of the same sort, since its long neighbours do other things.
+//! A piece is divided among the samples in it. One that holds none takes the last sample that fell in
+//! a piece of the same sort and about the same length, since its other neighbours do other things.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::stack_kind::{self, StackKind};
 use super::walk::Piece;
 use crate::recording::{CpuSample, Operation, PythonSample};
 use crate::timeline::{Activity, MILLISECOND, Nanos, Series, Span, ThreadId, Timeline, time};
 
-/// About two sampling intervals.
+/// About two intervals of dense sampling.
 const SHORT_PIECE: Nanos = 25 * MILLISECOND;
 
 #[derive(Clone, Copy, Default)]
@@ -20,8 +20,8 @@ pub struct Code {
     pub kind: Option<StackKind>,
 }
 
-/// A thread, and the operation that it is blocked in if it is.
-type Sort = (ThreadId, Option<Operation>);
+/// A thread, the operation that it is blocked in if it is, and whether the piece is short.
+type Sort = (ThreadId, Option<Operation>, bool);
 
 pub struct Annotator<'a> {
     timeline: &'a Timeline<'a>,
@@ -34,9 +34,9 @@ impl<'a> Annotator<'a> {
     pub fn new(timeline: &'a Timeline<'a>) -> Self {
         Self {
             timeline,
-            held_cpu: HashMap::new(),
-            held_python: HashMap::new(),
-            kinds: HashMap::new(),
+            held_cpu: HashMap::default(),
+            held_python: HashMap::default(),
+            kinds: HashMap::default(),
         }
     }
 
@@ -46,22 +46,17 @@ impl<'a> Annotator<'a> {
         };
         let thread = piece.chain.thread;
         let samples = &self.timeline.samples;
-        let (sort, searched, cpu) = match segment.activity {
+        let (operation, searched, cpu) = match segment.activity {
             // A blocked thread stays where it is, so any sample of the whole wait will do.
-            Activity::Blocked(block) => ((thread, Some(block.operation)), segment.span, &[][..]),
-            _ => (
-                (thread, None),
-                piece.span,
-                within(samples.cpu(thread), piece.span),
-            ),
+            Activity::Blocked(block) => (Some(block.operation), segment.span, &[][..]),
+            _ => (None, piece.span, within(samples.cpu(thread), piece.span)),
         };
         let python = within(samples.python(thread), searched);
-        if searched.len() < SHORT_PIECE {
-            self.held_cpu
-                .extend(cpu.last().map(|&(_, sample)| (sort, sample)));
-            self.held_python
-                .extend(python.last().map(|&(_, sample)| (sort, sample)));
-        }
+        let sort = (thread, operation, searched.len() < SHORT_PIECE);
+        self.held_cpu
+            .extend(cpu.last().map(|&(_, sample)| (sort, sample)));
+        self.held_python
+            .extend(python.last().map(|&(_, sample)| (sort, sample)));
 
         let python_times = python
             .iter()
@@ -96,7 +91,8 @@ impl<'a> Annotator<'a> {
 
     /// A save or a restart is an event, so a sample of one does not speak for much later pieces.
     fn held(&mut self, sort: Sort, moment: Nanos) -> Option<PythonSample> {
-        let sample = *self.held_python.get(&sort)?;
+        let held = self.held_python.get(&sort);
+        let sample = *held.or_else(|| self.held_python.get(&(sort.0, sort.1, true)))?;
         let is_event = matches!(
             self.kind_of(sample.stack),
             Some(StackKind::Checkpoint | StackKind::Restart)

@@ -23,20 +23,19 @@ pub fn measure(timeline: &Timeline, roles: &Roles, trainer: ThreadId) -> (Idle, 
     if let [first, .., last] = ends[..]
         && !timeline.start.attached
     {
-        window = Span::new(first, last);
+        let start = if goes_back(timeline, trainer) {
+            window.start
+        } else {
+            first
+        };
+        window = Span::new(start, if timeline.is_last { last } else { window.end });
     }
     let excluded = Span::union(timeline.missing.iter().map(|hole| hole.clip(window)));
     let gaps = window
         .without(&busy)
         .into_iter()
         .flat_map(|span| span.without(&excluded));
-    let gaps = gaps
-        .map(|span| Gap {
-            span,
-            thread: trainer,
-            within_burst: false,
-        })
-        .collect();
+    let gaps = gaps.map(|span| Gap::new(span, trainer)).collect();
     let steps = ends
         .windows(2)
         .map(|pair| Span::new(pair[0], pair[1]))
@@ -62,11 +61,7 @@ fn divide(
     let (mut busy, mut fetches) = (Vec::new(), Vec::new());
     for segment in timeline.threads[trainer].segments_in(window) {
         let span = segment.span.clip(window);
-        for ((cause, _), piece) in explainer.explain(&Gap {
-            span,
-            thread: trainer,
-            within_burst: false,
-        }) {
+        for ((cause, _), piece) in explainer.explain(&Gap::new(span, trainer)) {
             let is_own = piece
                 .chain
                 .threads()
@@ -114,6 +109,11 @@ fn ends_of_fetches(
     if is_complete { ends } else { Vec::new() }
 }
 
+/// Whether it started up in an earlier part of the recording.
+fn goes_back(timeline: &Timeline, trainer: ThreadId) -> bool {
+    timeline.known.start > timeline.extent.start.max(timeline.threads[trainer].born)
+}
+
 /// From the last import before its first fetch, or else in the first half of its life.
 fn after_start_up(timeline: &Timeline, trainer: ThreadId) -> Span {
     let thread = &timeline.threads[trainer];
@@ -121,8 +121,8 @@ fn after_start_up(timeline: &Timeline, trainer: ThreadId) -> Span {
         thread.born,
         thread.segments.last().map_or(0, |last| last.span.end),
     );
-    if thread.was_found && timeline.start.attached {
-        return recorded;
+    if thread.was_found && timeline.start.attached || goes_back(timeline, trainer) {
+        return recorded.clip(Span::new(timeline.known.start, Nanos::MAX));
     }
     let samples = timeline.samples.python(trainer);
     let frames = |index: usize| timeline.catalog.python_frames(samples[index].1.stack);

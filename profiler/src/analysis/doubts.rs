@@ -1,6 +1,6 @@
 //! Reasons to trust a report less. Each says what was seen and what follows from it.
 
-use super::idle::Idle;
+use super::account::Account;
 use super::report::Method;
 use crate::timeline::{Nanos, SECOND, Span, Timeline, seconds};
 use crate::units::duration;
@@ -8,7 +8,7 @@ use crate::units::duration;
 /// Ten of NVML's windows.
 const SHORTEST_SOUND_WINDOW: Nanos = 2 * SECOND;
 
-pub fn about_recording(timeline: &Timeline, lost_events: u64) -> Vec<String> {
+pub fn about_recording(timeline: &Timeline, lost_events: u64, shed: Nanos) -> Vec<String> {
     let mut warnings = Vec::new();
     if timeline.records.ends.is_empty() {
         let kept = duration(seconds(timeline.extent.len()));
@@ -33,14 +33,20 @@ pub fn about_recording(timeline: &Timeline, lost_events: u64) -> Vec<String> {
             "{lost_events} events were lost; idle time near them is charged to `unknown`"
         ));
     }
+    if shed > 0 {
+        warnings.push(format!(
+            "threads switched too often to record one by one, so detail was shed for {} of their time; idle time that leads there is charged to `unknown`. `--detail full` records ten times as many",
+            duration(seconds(shed))
+        ));
+    }
     warnings
 }
 
-pub fn about_idle_time(timeline: &Timeline, idle: &Idle) -> Vec<String> {
+pub fn about_idle_time(timeline: &Timeline, account: &Account) -> Vec<String> {
     let mut doubts = Vec::new();
     let span = |nanos| duration(seconds(nanos));
-    let sizeable = idle.window.len() / 10;
-    match idle.method {
+    let sizeable = account.window.len() / 10;
+    match account.method {
         Method::Unmeasured => doubts.push(
             "NVML gave no utilisation and the job seldom waits for the GPU, so idle time cannot be measured. Run `whyidle doctor`".to_owned(),
         ),
@@ -50,22 +56,22 @@ pub fn about_idle_time(timeline: &Timeline, idle: &Idle) -> Vec<String> {
         Method::NvmlAlone if !timeline.start.sampled => doubts.push(
             "the CUDA probes were silent, so causes are inferred from the threads' states and only their family is sure. Either the job launched nothing, or it reaches the driver through functions that whyidle does not probe".to_owned(),
         ),
-        Method::QueueFittedToNvml | Method::NvmlAlone if idle.without_nvml > sizeable.max(SECOND) => {
-            doubts.push(format!("NVML gave no reading for {} of the run", span(idle.without_nvml)));
+        Method::QueueFittedToNvml | Method::NvmlAlone if account.sums.without_nvml > sizeable.max(SECOND) => {
+            doubts.push(format!("NVML gave no reading for {} of the run", span(account.sums.without_nvml)));
         }
         Method::QueueFittedToNvml | Method::NvmlAlone => {}
-Method::TrainersCpu => return doubts,
+        Method::TrainersCpu => return doubts,
     }
-    if idle.foreign_work > sizeable {
+    if account.sums.foreign_work > sizeable {
         doubts.push(format!(
             "it was busy for {} more than the job's launches explain. If another process shares it, the job waited longer than this report says",
-            span(idle.foreign_work)
+            span(account.sums.foreign_work)
         ));
     }
-    if idle.window.len() < SHORTEST_SOUND_WINDOW {
+    if account.window.len() < SHORTEST_SOUND_WINDOW {
         doubts.push(format!(
             "{} of GPU work is too little for NVML's 200 ms readings, so the figures are rough. Profile a longer run",
-            span(idle.window.len())
+            span(account.window.len())
         ));
     }
     doubts

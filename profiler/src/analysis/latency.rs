@@ -22,6 +22,13 @@ impl Distribution {
         }
     }
 
+    pub fn merge(&mut self, other: Self) {
+        match (&mut self.0, other.0) {
+            (Some(own), Some(theirs)) => drop(own.add(theirs)),
+            (own, theirs) => *own = own.take().or(theirs),
+        }
+    }
+
     /// The number of values up to each power of two nanoseconds, from the one before.
     pub fn buckets(&self) -> Vec<(f64, u64)> {
         let buckets = self

@@ -1,19 +1,17 @@
-//! Finds one device's idle time by the best method that the recording allows, and attributes it.
+//! Finds one device's idle time and steps, by the best method that the recording allows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::attribution::Attribution;
 use super::idle::{self, Idle, Observed};
 use super::placement::Placement;
 use super::report::Method;
 use super::roles::Roles;
 use super::{cpu_device, steps};
-use crate::timeline::{Lane, Launch, Nanos, Span, ThreadId, Timeline, Window, time};
+use crate::timeline::{DriverWait, Launch, Nanos, Span, ThreadId, Timeline, Window, time};
 
 pub struct Measured {
     pub launches: Vec<Launch>,
     pub idle: Idle,
-    pub attribution: Attribution,
     pub steps: Vec<Span>,
     /// The thread that launches most, or else a main thread.
     pub trainer: ThreadId,
@@ -21,50 +19,56 @@ pub struct Measured {
 
 /// Gives nothing for a GPU that the job held but never used.
 pub fn measure(timeline: &Timeline, roles: &Roles, placement: &Placement) -> Option<Measured> {
-    let submitted = &timeline.submissions;
-    let launches: Vec<_> = submitted
-        .launches
-        .iter()
-        .copied()
+    let launches = timeline.submissions.launches.iter().copied();
+    let launches: Vec<_> = launches
         .filter(|each| placement.lanes.contains(&each.lane))
         .collect();
-    let trainer = busiest_launcher(&launches).or(placement.processes.first().copied())?;
-    let windows = placement.gpu.map_or(&[][..], |gpu| &gpu.windows);
-    let mut steps = steps::find(&launches);
-    let (idle, attribution);
-    if timeline.start.on_cpu {
-        (idle, steps) = cpu_device::measure(timeline, roles, trainer);
-        attribution = Attribution::new(timeline, roles, &idle.gaps);
+    let trainer =
+        busiest_launcher(&launches, timeline.known).or(placement.processes.first().copied())?;
+    let (mut idle, mut steps) = if timeline.start.on_cpu {
+        cpu_device::measure(timeline, roles, trainer)
     } else if launches.is_empty() {
-        let used = used_windows(timeline, placement, windows)?;
-        let window = Span::new(used.first()?.span.start, used.last()?.span.end);
-        let excluded = window.without(&Span::union(used.iter().map(|each| each.span)));
-        idle = Idle {
-            without_nvml: Span::total(&excluded),
-            excluded,
-            ..Idle::of(Method::NvmlAlone, window)
-        };
-        attribution = Attribution::of_windows(timeline, roles, trainer, &used);
+        let used = used_span(timeline, placement)?;
+        (
+            Idle::of_windows(used, placement.windows(), &timeline.missing),
+            Vec::new(),
+        )
     } else {
-        idle = by_launches(timeline, placement, &launches, windows)?;
-        let gaps = if idle.method == Method::Unmeasured {
-            &[][..]
-        } else {
-            &idle.gaps
-        };
-        attribution = Attribution::new(timeline, roles, gaps);
+        by_launches(timeline, placement, &launches)?
+    };
+    if idle.method == Method::Unmeasured {
+        idle.gaps.clear();
     }
     steps.retain(|step| {
-        [&timeline.missing, &timeline.lossy]
-            .iter()
-            .all(|holes| step.overlapping(holes, |&hole| hole).is_empty())
+        timeline.focus.contains(step.start)
+            && !step.meets(&timeline.missing)
+            && !step.meets(&timeline.lossy)
     });
     Some(Measured {
         launches,
         idle,
-        attribution,
         steps,
         trainer,
+    })
+}
+
+/// The time from the device's last work until the next part. It counts only if more work follows.
+pub fn measure_pause(
+    timeline: &Timeline,
+    placement: &Placement,
+    work: &Measured,
+) -> Option<Measured> {
+    let pause = Span::new(work.idle.window.end, Nanos::MAX).clip(timeline.focus);
+    let mut processes = placement.processes.iter().copied();
+    let living = processes.rfind(|&id| timeline.threads[id].life().contains(pause.start));
+    (!timeline.is_last && !pause.is_empty()).then(|| Measured {
+        launches: Vec::new(),
+        idle: Idle {
+            method: Method::Unmeasured,
+            ..Idle::of_windows(pause, placement.windows(), &timeline.missing)
+        },
+        steps: Vec::new(),
+        trainer: living.unwrap_or(work.trainer),
     })
 }
 
@@ -72,14 +76,9 @@ fn by_launches(
     timeline: &Timeline,
     placement: &Placement,
     launches: &[Launch],
-    windows: &[Window],
-) -> Option<Idle> {
+) -> Option<(Idle, Vec<Span>)> {
     let submitted = &timeline.submissions;
-    let launching: BTreeSet<Lane> = submitted
-        .launches
-        .iter()
-        .map(|launch| launch.lane)
-        .collect();
+    let launching = &submitted.launching;
     // A thread that only waits does so for whatever its process launched.
     let waits = submitted.waits.iter().copied().filter(|wait| {
         placement.lanes.contains(&wait.lane)
@@ -88,21 +87,34 @@ fn by_launches(
                     .processes
                     .contains(&timeline.threads[wait.thread].process)
     });
+    let waits: Vec<DriverWait> = waits.collect();
     let observed = Observed {
         threads: &timeline.threads,
         launches,
-        waits: &waits.collect::<Vec<_>>(),
-        windows,
+        waits: &waits,
+        windows: placement.windows(),
+        known_from: timeline.known.start,
         missing: &timeline.missing,
         recorded_until: watched(timeline, placement)
             .filter(|watched| !watched.is_empty())
             .map_or(timeline.extent.end, |watched| watched.end),
     };
-    let mut idle = idle::estimate(&observed)?;
+    let own_rests = || {
+        timeline
+            .rests
+            .iter()
+            .filter(|rest| placement.processes.contains(&rest.process))
+    };
+    let rests = Span::union(own_rests().map(|rest| rest.span));
+    let mut idle = idle::estimate_between(&rests, &observed)?;
     if let Some(watched) = watched(timeline, placement) {
         idle.widen(watched, &observed);
     }
-    Some(idle)
+    let mut steps = steps::find(launches, &rests);
+    if !rests.is_empty() && own_rests().all(|rest| !rest.of_waits) {
+        steps = steps::by_waits(&steps, &waits).unwrap_or(steps);
+    }
+    Some((idle, steps))
 }
 
 /// For a job that was attached to: from when it was in view, until the recording ended if it went on.
@@ -134,11 +146,8 @@ fn watched(timeline: &Timeline, placement: &Placement) -> Option<Span> {
 }
 
 /// NVML's windows from the job's first work to its last.
-fn used_windows(
-    timeline: &Timeline,
-    placement: &Placement,
-    windows: &[Window],
-) -> Option<Vec<Window>> {
+fn used_span(timeline: &Timeline, placement: &Placement) -> Option<Span> {
+    let windows = placement.windows();
     let within = |span: Span| &windows[span.overlapping(windows, |window| window.span)];
     let watched = watched(timeline, placement);
     let mut used = within(
@@ -156,19 +165,16 @@ fn used_windows(
     {
         used = inner;
     }
-    let is_sound = |window: &&Window| {
-        window
-            .span
-            .overlapping(&timeline.missing, |&hole| hole)
-            .is_empty()
-    };
-    Some(used.iter().filter(is_sound).copied().collect())
+    Some(Span::new(used.first()?.span.start, used.last()?.span.end))
 }
 
-fn busiest_launcher(launches: &[Launch]) -> Option<ThreadId> {
+fn busiest_launcher(launches: &[Launch], known: Span) -> Option<ThreadId> {
     let mut counts: BTreeMap<ThreadId, usize> = BTreeMap::new();
-    for launch in launches {
-        *counts.entry(launch.thread).or_default() += 1;
+    for run in launches.chunk_by(|a, b| a.thread == b.thread) {
+        *counts.entry(run[0].thread).or_default() += run
+            .iter()
+            .filter(|launch| launch.time >= known.start)
+            .count();
     }
     counts
         .into_iter()

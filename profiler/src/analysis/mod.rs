@@ -1,5 +1,6 @@
 //! From a timeline to a verdict. It does no I/O and reads no clock.
 
+mod account;
 mod advice;
 mod allowance;
 mod attribution;
@@ -7,13 +8,16 @@ mod blame;
 mod cause;
 mod code;
 mod cpu_device;
+mod digest;
 mod doubts;
 mod evidence;
 mod forecast;
 pub mod gate;
 mod gpu;
 mod idle;
+mod inference;
 mod latency;
+mod ledger;
 pub mod live;
 mod measure;
 mod money;
@@ -29,90 +33,122 @@ mod stack_kind;
 mod stalls;
 mod steps;
 mod storage;
+mod surroundings;
 mod suspects;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod trainers;
+mod usage;
 mod walk;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::panic::resume_unwind;
 
 pub use cause::Cause;
 pub use money::{Assumptions, assume};
 
-use crate::recording::{Batch, Call, Recording};
-use crate::timeline::{Nanos, Timeline, seconds};
-use gpu::Account;
+use crate::recording::{Batch, Cost, Recording};
+use crate::timeline::{Timeline, seconds, time};
+use account::Scene;
+use digest::{Digest, Wanted};
 use money::Books;
+use picture::{Grain, Picture};
 use report::{Capture, GpuReport, Job, Mode, ProbeHits, Report, SCHEMA};
-use roles::Roles;
 
-pub fn analyse(recording: &Recording) -> Report {
-    analyse_with(recording, |_, _, _| ()).0
+/// Each holds one part of the recording in memory.
+const PARTS_AT_ONCE: usize = 2;
+
+/// `next_part` is asked until it gives the last. With a grain, there is a picture too.
+pub fn analyse(
+    mut next_part: impl FnMut() -> Recording,
+    grain: Option<Grain>,
+) -> (Report, Option<Picture>) {
+    let wanted = Wanted {
+        forecasts: true,
+        picture: grain,
+    };
+    let mut whole = Digest::default();
+    let mut running = VecDeque::new();
+    loop {
+        let part = next_part();
+        let kept_running = if part.is_last() { 0 } else { PARTS_AT_ONCE - 1 };
+        for earlier in running.drain(..running.len().saturating_sub(kept_running)) {
+            let digest =
+                std::thread::JoinHandle::join(earlier).unwrap_or_else(|panic| resume_unwind(panic));
+            whole.merge(digest, wanted);
+        }
+        if part.is_last() {
+            // It names every thread, file and function of the parts before it.
+            let timeline = &Timeline::new(&part);
+            let (digest, roles) = Digest::of(timeline, wanted);
+            whole.merge(digest, wanted);
+            return conclude(
+                whole,
+                Scene {
+                    timeline,
+                    roles: &roles,
+                },
+                grain,
+            );
+        }
+        running.push_back(std::thread::spawn(move || {
+            Digest::of(&Timeline::new(&part), wanted).0
+        }));
+    }
 }
 
-/// Also gives what it takes to draw the recording.
-pub fn depict(recording: &Recording, grain: picture::Grain) -> (Report, picture::Picture) {
-    analyse_with(recording, |timeline, accounts, gpus| {
-        picture::draw(timeline, accounts, gpus, grain)
-    })
-}
-
-fn analyse_with<T>(
-    recording: &Recording,
-    also: impl FnOnce(&Timeline, &[Account], &[GpuReport]) -> T,
-) -> (Report, T) {
-    let timeline = &Timeline::new(recording);
-    let records = timeline.records;
+fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Option<Picture>) {
+    let (timeline, records) = (scene.timeline, scene.timeline.records);
     let lost_events = records
         .losses
         .iter()
         .fold(0, |sum: u64, loss| sum.saturating_add(loss.events));
     let mut warnings = records.warnings.clone();
-    warnings.extend(doubts::about_recording(timeline, lost_events));
+    warnings.extend(doubts::about_recording(timeline, lost_events, whole.shed));
+    warnings.extend(whole.warnings);
 
-    let placements = placement::place(timeline, &mut warnings);
-    let roles = &Roles::new(timeline, &placements);
-    let account = |placement| {
-        Some(Account {
-            timeline,
-            roles,
-            placement,
-            measured: measure::measure(timeline, roles, placement)?,
-        })
-    };
-    let accounts: Vec<_> = placements.iter().filter_map(account).collect();
-    let mut gpus: Vec<_> = accounts
-        .iter()
-        .zip(0..)
-        .map(|(account, number)| account.report(number))
-        .collect();
-    ranks::find_spinning_within_node(&accounts, &mut gpus);
-    for (account, gpu) in accounts.iter().zip(&gpus) {
-        let doubts = doubts::about_idle_time(timeline, &account.measured.idle).into_iter();
+    let accounts: Vec<_> = whole.accounts.into_values().collect();
+    let (mut gpus, mut restarts) = (Vec::new(), Vec::new());
+    for (account, number) in accounts.iter().zip(0..) {
+        let usage = account
+            .device
+            .uuid()
+            .and_then(|uuid| whole.usages.get(uuid));
+        let restart = restarts::of(timeline, account, &whole.checkpoints);
+        let gpu = GpuReport {
+            lost_work_s: restart.lost_work_s,
+            ..account.report(scene, usage, number)
+        };
+        let doubts = doubts::about_idle_time(timeline, account).into_iter();
         warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", gpu.label())));
+        gpus.push(gpu);
+        restarts.push(restart);
     }
-
-    let checkpoints = restarts::checkpoints(timeline, &accounts);
-    let restarts: Vec<_> = accounts
-        .iter()
-        .map(|account| restarts::of(account, &checkpoints))
-        .collect();
-    for (gpu, restarts) in gpus.iter_mut().zip(&restarts) {
-        gpu.lost_work_s = restarts.lost_work_s;
-    }
-    let books = Books::new(timeline, &accounts, &gpus, &restarts);
-    let extra = also(timeline, &accounts, &gpus);
+    let books = Books::new(&whole.usages, &accounts, &gpus, &restarts);
+    let picture = grain.map(|grain| picture::draw(scene, &accounts, &gpus, whole.sketch, grain));
 
     let (start, end) = (timeline.start.clone(), records.ends.first());
     let job = Job {
         command: start.command,
         host: start.host,
         attached: start.attached,
-        duration_s: seconds(money::recorded(timeline).len()),
+        duration_s: seconds(usage::recorded(timeline).len()),
         exit_status: end.filter(|_| !start.attached).map(|end| end.exit_status),
     };
+    let costs = || records.costs.iter();
+    let peak = |of_collector| {
+        costs()
+            .filter(|cost| cost.is_collectors == of_collector)
+            .map(|cost| cost.memory_bytes)
+            .max()
+    };
+    let total = |nanos: fn(&Cost) -> u64| {
+        costs()
+            .map(|cost| seconds(time(nanos(cost))))
+            .reduce(|a, b| a + b)
+    };
+    let own_cpu_ns = end.map(|end| end.own_cpu_ns).filter(|&nanos| nanos > 0);
     let capture = Capture {
         mode: if start.sampled {
             Mode::Procfs
@@ -121,12 +157,18 @@ fn analyse_with<T>(
         },
         device: if start.on_cpu { "cpu" } else { "gpu" },
         lost_events,
+        shed_s: seconds(whole.shed),
         truncated: end.is_none() || timeline.skipped_bytes > 0,
         warnings,
-        probes: probe_hits(records),
-        profiler_cpu_s: end.map(|end| seconds(end.own_cpu_ns as Nanos)),
+        probes: probe_hits(records, &whole.probe_hits),
+        profiler_cpu_s: total(|cost| cost.cpu_ns).or(own_cpu_ns.map(|nanos| seconds(time(nanos)))),
+        probes_cpu_s: total(|cost| cost.probes_ns),
+        profiler_memory_bytes: peak(true)
+            .into_iter()
+            .chain(peak(false))
+            .reduce(u64::saturating_add),
     };
-    (assemble(job, capture, gpus, books), extra)
+    (assemble(job, capture, gpus, books), picture)
 }
 
 /// One view of a job from the reports on its nodes or ranks.
@@ -183,15 +225,7 @@ fn assemble(job: Job, mut capture: Capture, mut gpus: Vec<GpuReport>, books: Boo
     }
 }
 
-fn probe_hits(records: &Batch) -> Vec<ProbeHits> {
-    let mut hits: HashMap<u32, u64> = HashMap::new();
-    for call in records
-        .cuda_calls
-        .iter()
-        .filter(|call| call.call() != Call::Return)
-    {
-        *hits.entry(call.symbol).or_default() += 1;
-    }
+fn probe_hits(records: &Batch, hits: &BTreeMap<u32, u64>) -> Vec<ProbeHits> {
     let symbols: BTreeMap<_, _> = records
         .cuda_probes
         .iter()

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Cause;
-use super::gpu::{Account, POWER_REASONS, THERMAL_REASONS};
+use super::account::Account;
 use super::report::{GpuReport, Ladder, Leak, LeakKind, Method, Report, Rung};
 use super::restarts::Restarts;
-use crate::recording::GpuActivity;
-use crate::timeline::{Gpu, Span, Timeline, seconds, time};
+use super::usage::{Usage, recorded};
+use crate::timeline::{Timeline, seconds};
 
 const HOURS_IN_A_MONTH: f64 = 730.0;
 const NOT_A_GPU: &str = "the device is no GPU";
@@ -21,41 +21,28 @@ pub struct Assumptions {
     pub flops: Option<(f64, f64)>,
 }
 
-/// From the start of the job, or of the recording, to its end.
-pub fn recorded(timeline: &Timeline) -> Span {
-    let end = timeline
-        .records
-        .ends
-        .first()
-        .map_or(timeline.extent.end, |end| time(end.time));
-    Span::new(timeline.extent.start, end)
-}
-
 /// Goodput and model FLOPs are left to [`settle`] and [`assume`].
-pub fn ladder(account: &Account, busy_s: Option<f64>) -> Ladder {
-    let (gpu, whole) = (account.placement.gpu, recorded(account.timeline));
-    let share = |time: f64| (time / seconds(whole.len().max(1))).clamp(0.0, 1.0);
+pub fn ladder(
+    timeline: &Timeline,
+    method: Method,
+    usage: Option<&Usage>,
+    busy_s: Option<f64>,
+) -> Ladder {
+    let (usage, whole) = (
+        usage.copied().unwrap_or_default(),
+        seconds(recorded(timeline).len().max(1)),
+    );
+    let share = |time: f64| (time / whole).clamp(0.0, 1.0);
     let reason = |otherwise| {
-        if account.measured.idle.method == Method::TrainersCpu {
+        if method == Method::TrainersCpu {
             NOT_A_GPU
         } else {
             otherwise
         }
     };
-    let monitored = |pick: fn(&GpuActivity) -> Option<f32>| {
-        let parts = gpu?.activity.iter().filter_map(|activity| {
-            let span = Span::new(time(activity.from), time(activity.to)).clip(whole);
-            Some(
-                seconds(span.len())
-                    * f64::from(pick(activity).filter(|percent| percent.is_finite())?)
-                    / 100.0,
-            )
-        });
-        parts.reduce(|a, b| a + b).map(share)
-    };
     let no_monitor =
         reason("NVML offers no performance monitor (GPM) here; it needs Hopper or later");
-    let held = gpu.and_then(|gpu| Some(seconds(whole.len() - unheld(gpu, whole)?)));
+    let held = usage.unheld.map(|unheld| whole - unheld);
     Ladder {
         // The list is read only five times a second.
         allocated: Rung::or(
@@ -63,15 +50,11 @@ pub fn ladder(account: &Account, busy_s: Option<f64>) -> Ladder {
             reason("NVML gave no list of processes"),
         ),
         busy: Rung::or(busy_s.map(share), NO_IDLE_TIME),
-        sm_activity: Rung::or(monitored(|activity| activity.multiprocessors), no_monitor),
-        tensor_activity: Rung::or(monitored(|activity| activity.tensor_cores), no_monitor),
+        sm_activity: Rung::or(usage.multiprocessors.map(share), no_monitor),
+        tensor_activity: Rung::or(usage.tensor_cores.map(share), no_monitor),
         model_flops: Rung::or(None, "give --flops-per-step and --peak-flops"),
         goodput: Rung::or(None, NO_IDLE_TIME),
     }
-}
-
-fn unheld(gpu: &Gpu, span: Span) -> Option<i64> {
-    Some(Span::total(&span.without(gpu.held.as_ref()?)))
 }
 
 /// Seconds for each kind, and whether that is only an upper bound.
@@ -81,7 +64,7 @@ pub struct Books(BTreeMap<LeakKind, (f64, bool)>);
 impl Books {
     /// All but stragglers, which other nodes' recordings can change.
     pub fn new(
-        timeline: &Timeline,
+        usages: &BTreeMap<String, Usage>,
         accounts: &[Account],
         gpus: &[GpuReport],
         restarts: &[Restarts],
@@ -102,29 +85,16 @@ impl Books {
                 false,
             );
             books.add(LeakKind::Startup, gpu.startup_s, false);
-            if let Some(device) = account.placement.gpu {
-                books.add_throttling(device, account.measured.idle.window);
-            }
-        }
-        let is_unused = |gpu: &&Gpu| gpus.iter().all(|used| used.uuid != gpu.uuid);
-        // Work without a listed process is that of another container.
-        let is_quiet = |gpu: &&Gpu| {
-            gpu.windows
-                .iter()
-                .all(|window| window.busy == 0.0 || window.span.end < timeline.extent.start)
-        };
-        for gpu in timeline
-            .gpus
-            .iter()
-            .filter(is_unused)
-            .filter(is_quiet)
-            .filter(|gpu| gpu.pids.is_empty())
-        {
             books.add(
-                LeakKind::Unallocated,
-                seconds(unheld(gpu, recorded(timeline)).unwrap_or(0)),
-                false,
+                LeakKind::Throttling,
+                account.throttling.lost_s,
+                account.throttling.is_upper_bound,
             );
+        }
+        for (uuid, usage) in usages {
+            if !usage.is_anybodys && gpus.iter().all(|used| used.uuid != *uuid) {
+                books.add(LeakKind::Unallocated, usage.unheld.unwrap_or(0.0), false);
+            }
         }
         books
     }
@@ -133,32 +103,6 @@ impl Books {
         if seconds > 0.0 {
             let entry = self.0.entry(kind).or_default();
             *entry = (entry.0 + seconds, entry.1 || is_upper_bound);
-        }
-    }
-
-    /// A lowered clock loses the part by which it is lowered, of the time that the GPU was busy.
-    fn add_throttling(&mut self, gpu: &Gpu, window: Span) {
-        for &(span, _) in gpu
-            .clock_events
-            .iter()
-            .filter(|(_, mask)| mask & (THERMAL_REASONS | POWER_REASONS) != 0)
-        {
-            let span = span.clip(window);
-            let busy = gpu.windows[span.overlapping(&gpu.windows, |each| each.span)]
-                .first()
-                .map_or(1.0, |each| each.busy);
-            let speed = gpu
-                .clock_speeds
-                .get(
-                    gpu.clock_speeds
-                        .partition_point(|&(time, _)| time < span.start),
-                )
-                .or(gpu.clock_speeds.last());
-            self.add(
-                LeakKind::Throttling,
-                seconds(span.len()) * busy * (1.0 - speed.map_or(0.0, |speed| speed.1)),
-                speed.is_none(),
-            );
         }
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::Cause;
-use super::attribution::Attribution;
+use super::ledger::Ledger;
 use super::report::{Phase, Verdict};
 use crate::timeline::{Nanos, SECOND, Span, seconds};
 
@@ -58,10 +58,10 @@ impl Part {
 }
 
 /// Empty when the run is all of a piece.
-pub fn find(window: Span, usual_step: Nanos, attribution: &Attribution) -> Vec<Phase> {
+pub fn find(window: Span, usual_step: Nanos, ledger: &Ledger) -> Vec<Phase> {
     let part = |span| Part {
         span,
-        idle: attribution.seconds_by_cause(span),
+        idle: ledger.seconds_by_cause(span),
     };
     let bins = (window.len() / SHORTEST_BIN.max(4 * usual_step)).min(MOST_BINS);
     let edge = |index| window.start + window.len() / bins * index;

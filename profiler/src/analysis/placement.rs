@@ -16,6 +16,12 @@ pub struct Placement<'a> {
     pub lanes: BTreeSet<Lane>,
 }
 
+impl Placement<'_> {
+    pub fn windows(&self) -> &[Window] {
+        self.gpu.map_or(&[], |gpu| &gpu.windows)
+    }
+}
+
 /// When each lane of a process launched.
 type Lanes = BTreeMap<Lane, Vec<Nanos>>;
 

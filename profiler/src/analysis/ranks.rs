@@ -4,7 +4,7 @@
 //! keep in step are taken to have equal work: whatever one idled more than another, that other spun.
 
 use super::Cause;
-use super::gpu::Account;
+use super::account::Account;
 use super::report::{GpuReport, Node, Straggler};
 use crate::timeline::{Span, seconds};
 
@@ -76,7 +76,11 @@ fn team(gpus: &[GpuReport]) -> Vec<usize> {
 }
 
 /// Step by step, which also catches ranks that take turns at being late. They must share a clock.
-pub fn find_spinning_within_node(accounts: &[Account], gpus: &mut [GpuReport]) {
+pub fn find_spinning_within_node(
+    accounts: &mut [Account],
+    steps: &[Vec<Span>],
+    gpus: &[GpuReport],
+) {
     let team = team(gpus);
     let idlest = team.iter().copied().max_by(|&a, &b| {
         gpus[a]
@@ -86,17 +90,17 @@ pub fn find_spinning_within_node(accounts: &[Account], gpus: &mut [GpuReport]) {
     let Some(idlest) = idlest.filter(|_| team.len() > 1) else {
         return;
     };
-    for &step in &accounts[idlest].measured.steps {
+    for &step in &steps[idlest] {
         let idle_in_step = |&index: &usize| {
-            let by_cause = accounts[index].measured.attribution.seconds_by_cause(step);
+            let by_cause = accounts[index].ledger.seconds_by_cause(step);
             let all: f64 = by_cause.values().sum();
             (all, all - by_cause.get(&Cause::PeerWait).unwrap_or(&0.0))
         };
         let idle: Vec<_> = team.iter().map(idle_in_step).collect();
         let delay = idle.iter().map(|&(_, own)| own).fold(0.0, f64::max);
         for (&index, (all, _)) in team.iter().zip(idle) {
-            let present: Span = step.clip(accounts[index].measured.idle.window);
-            gpus[index].collective_wait_s +=
+            let present: Span = step.clip(accounts[index].window);
+            accounts[index].sums.collective_wait_s +=
                 (delay - all).clamp(0.0, (seconds(present.len()) - all).max(0.0));
         }
     }

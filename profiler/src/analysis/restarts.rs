@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Cause;
-use super::gpu::Account;
+use super::account::Account;
 use super::stack_kind::{self, StackKind};
 use crate::timeline::{MILLISECOND, Nanos, Span, Timeline, seconds};
 
@@ -18,10 +18,11 @@ pub struct Restarts {
 }
 
 /// The moments at which any rank was seen saving, in order.
-pub fn checkpoints(timeline: &Timeline, accounts: &[Account]) -> Vec<Nanos> {
-    let entries = accounts
-        .iter()
-        .flat_map(|account| account.measured.attribution.entries_in(timeline.extent));
+pub fn checkpoints<'a>(
+    timeline: &Timeline,
+    accounts: impl Iterator<Item = &'a Account>,
+) -> Vec<Nanos> {
+    let entries = accounts.flat_map(|account| &account.ledger.0);
     let stalls = entries
         .filter(|entry| {
             entry.cause == Cause::TrainerCheckpoint && entry.seconds >= seconds(SHORTEST_SAVE)
@@ -44,45 +45,32 @@ pub fn checkpoints(timeline: &Timeline, accounts: &[Account]) -> Vec<Nanos> {
             is_saving.then_some(pair[0].0)
         });
     let mut moments: Vec<_> = stalls.chain(in_background).collect();
+    moments.retain(|&moment| timeline.focus.contains(moment));
     moments.sort_unstable();
+    // The last of each tenth of a second will do.
+    moments.reverse();
+    moments.dedup_by_key(|moment| *moment / (100 * MILLISECOND));
+    moments.reverse();
     moments
 }
 
-pub fn of(account: &Account, checkpoints: &[Nanos]) -> Restarts {
-    let Account {
-        timeline, measured, ..
-    } = account;
-    let idle_s = |span: Span| {
-        measured
-            .attribution
-            .seconds_by_cause(span)
-            .values()
-            .sum::<f64>()
-    };
+pub fn of(timeline: &Timeline, account: &Account, checkpoints: &[Nanos]) -> Restarts {
+    let idle_s = |span: Span| account.ledger.idle_s(span);
     // Sampling does not see how a process ended, but `run` sees how the job did.
     let job_failed =
         timeline.start.sampled && timeline.records.ends.iter().any(|end| end.exit_status != 0);
     let (mut lost, mut down) = (Vec::new(), Vec::new());
-    for process in account
-        .placement
-        .processes
-        .iter()
-        .map(|&id| &timeline.threads[id])
-    {
+    for process in account.processes.iter().map(|&id| &timeline.threads[id]) {
         let Some(crash) = process.exited.filter(|_| process.failed || job_failed) else {
             continue;
         };
         let saved = checkpoints[..checkpoints.partition_point(|&moment| moment < crash)].last();
         lost.push(
             Span::new(saved.map_or(0, |&saved| saved).max(process.born), crash)
-                .clip(measured.idle.window),
+                .clip(account.window),
         );
-        let resumed = measured.launches.get(
-            measured
-                .launches
-                .partition_point(|launch| launch.time < crash),
-        );
-        down.extend(resumed.map(|launch| Span::new(crash, launch.time)));
+        let later = account.launching.values().filter(|span| span.end >= crash);
+        down.extend(later.map(|span| Span::new(crash, span.start)).min());
     }
     Restarts {
         lost_work_s: Span::union(lost).into_iter().fold(0.0, |sum, span| {

@@ -1,12 +1,12 @@
 //! Finds a job's steps in the pattern of its launches.
 
-use std::collections::{BTreeMap, HashMap};
+use foldhash::HashMap;
 
-use super::attribution::Attribution;
 use super::latency::Distribution;
+use super::ledger::Ledger;
 use super::report::Steps;
 use super::spread;
-use crate::timeline::{Launch, MICROSECOND, MILLISECOND, Nanos, Span, seconds};
+use crate::timeline::{DriverWait, Launch, MICROSECOND, MILLISECOND, Nanos, SECOND, Span, seconds};
 
 const FEWEST_STEPS: usize = 5;
 const MOST_WARM_UP_STEPS: usize = 20;
@@ -15,92 +15,156 @@ const VARIED_KERNELS: usize = 8;
 const SHORTEST_PAUSE: Nanos = 300 * MICROSECOND;
 const SHORTEST_LONE_LAUNCH_STEP: Nanos = 5 * MILLISECOND;
 
+/// What is kept of each step.
+#[derive(Clone, Copy)]
+pub struct Step {
+    seconds: f32,
+    idle_s: f32,
+}
+
+impl Step {
+    pub fn of(span: Span, ledger: &Ledger) -> Self {
+        Self {
+            seconds: seconds(span.len()) as f32,
+            idle_s: ledger.idle_s(span) as f32,
+        }
+    }
+}
+
+/// Launches, in runs that a rest of the probes may separate.
+struct Sequence<'a> {
+    launches: &'a [Launch],
+    /// The index of the first launch after each rest.
+    breaks: Vec<usize>,
+}
+
 /// Each step, from one launch to the same launch of the next. Empty if no pattern repeats.
-pub fn find(launches: &[Launch]) -> Vec<Span> {
-    let mut by_function: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+pub fn find(launches: &[Launch], rests: &[Span]) -> Vec<Span> {
+    let after = |rest: &Span| {
+        launches.partition_point(|launch| launch.time < rest.start.midpoint(rest.end))
+    };
+    let sequence = Sequence {
+        launches,
+        breaks: rests.iter().map(after).collect(),
+    };
+    let mut by_function: HashMap<u64, Vec<usize>> = HashMap::default();
     for (index, launch) in launches.iter().enumerate() {
         by_function.entry(launch.function).or_default().push(index);
     }
     let marks = if by_function.len() >= VARIED_KERNELS {
-        by_kernel(by_function.into_values(), launches.len())
+        sequence.by_kernel(by_function.into_values())
     } else {
-        by_pauses(launches)
+        sequence.by_pauses()
     };
     let marks = marks.unwrap_or_default();
-    let step = |pair: &[usize]| Span::new(launches[pair[0]].time, launches[pair[1]].time);
-    marks
-        .windows(2)
-        .map(step)
-        .filter(|step| !step.is_empty())
-        .collect()
+    let steps = sequence
+        .unbroken(&marks)
+        .map(|[from, to]| Span::new(launches[from].time, launches[to].time));
+    steps.filter(|step| !step.is_empty()).collect()
 }
 
-/// The number of launches between marks, if nearly all launches lie between marks about that far
-/// apart. A kernel of each layer fails this, because the backward pass comes between its runs.
-fn stride(marks: &[usize], launches: usize) -> Option<usize> {
-    let mut strides: Vec<_> = marks.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    strides.sort_unstable();
-    let usual = *strides
-        .get(strides.len() / 2)
-        .filter(|_| strides.len() >= FEWEST_STEPS)?;
-    let alike = strides
+/// Where the steps that were seen each have the same number of waits and copies, those mark all steps.
+pub fn by_waits(seen: &[Span], waits: &[DriverWait]) -> Option<Vec<Span>> {
+    let inside =
+        |step: &Span| step.overlapping(waits, |wait| Span::new(wait.entered, wait.entered + 1));
+    let mut counts: Vec<_> = seen.iter().map(|step| inside(step).len()).collect();
+    counts.sort_unstable();
+    let usual = *counts.get(counts.len() / 2).filter(|&&count| count > 0)?;
+    let marks: Vec<_> = waits[inside(seen.first()?).start..]
         .iter()
-        .filter(|&&each| each.abs_diff(usual) * 10 <= usual);
-    ((alike.sum::<usize>() + usual) * 4 >= launches * 3).then_some(usual)
+        .step_by(usual)
+        .collect();
+    let steps = marks
+        .windows(2)
+        .map(|pair| Span::new(pair[0].entered, pair[1].entered));
+    let alike = counts.iter().filter(|&&count| count == usual).count();
+    (alike * 5 >= counts.len() * 4).then(|| steps.collect())
 }
 
-/// More kinds of kernel run once a step than at any other steady interval.
-fn by_kernel(occurrences: impl Iterator<Item = Vec<usize>>, launches: usize) -> Option<Vec<usize>> {
-    let mut by_count: HashMap<usize, Vec<Vec<usize>>> = HashMap::new();
-    for marks in occurrences.filter(|marks| stride(marks, launches).is_some()) {
-        by_count.entry(marks.len()).or_default().push(marks);
+impl Sequence<'_> {
+    fn unbroken(&self, marks: &[usize]) -> impl Iterator<Item = [usize; 2]> {
+        let run_of = |mark| self.breaks.partition_point(|&first| first <= mark);
+        marks
+            .windows(2)
+            .map(|pair| [pair[0], pair[1]])
+            .filter(move |&[from, to]| run_of(from) == run_of(to))
     }
-    let (_, commonest) = by_count
-        .into_iter()
-        .max_by_key(|(count, kernels)| (kernels.len(), *count))?;
-    commonest.into_iter().min()
-}
 
-/// The shortest pause that comes after a steady number of launches ends a step.
-fn by_pauses(launches: &[Launch]) -> Option<Vec<usize>> {
-    let duration = launches.last()?.time - launches.first()?.time;
-    let pauses = std::iter::successors(Some(SHORTEST_PAUSE), |pause| Some(pause * 2));
-    pauses
-        .take_while(|&pause| pause < duration)
-        .find_map(|pause| {
-            let follows_pause = |&index: &usize| {
-                index == 0 || launches[index].time - launches[index - 1].time >= pause
+    /// The number of launches between marks, if nearly all launches lie between marks about that far
+    /// apart. A kernel of each layer fails this, because the backward pass comes between its runs.
+    fn stride(&self, marks: &[usize]) -> Option<usize> {
+        let mut strides: Vec<_> = self.unbroken(marks).map(|[from, to]| to - from).collect();
+        strides.sort_unstable();
+        let usual = *strides
+            .get(strides.len() / 2)
+            .filter(|_| strides.len() >= FEWEST_STEPS)?;
+        let alike = strides
+            .iter()
+            .filter(|&&each| each.abs_diff(usual) * 10 <= usual);
+        let cut_off = usual * (self.breaks.len() + 1);
+        ((alike.sum::<usize>() + cut_off) * 4 >= self.launches.len() * 3).then_some(usual)
+    }
+
+    /// More kinds of kernel run once a step than at any other steady interval.
+    fn by_kernel(&self, occurrences: impl Iterator<Item = Vec<usize>>) -> Option<Vec<usize>> {
+        let mut by_count: HashMap<usize, Vec<Vec<usize>>> = HashMap::default();
+        for marks in occurrences {
+            // A rest cuts some kernels out of a step and not others.
+            let count = |stride| {
+                if self.breaks.is_empty() {
+                    marks.len()
+                } else {
+                    self.launches.len() / stride
+                }
             };
-            let marks: Vec<_> = (0..launches.len()).filter(follows_pause).collect();
-            // A full queue paces single launches too.
-            let is_slow =
-                |pair: &&[Launch]| pair[1].time - pair[0].time >= SHORTEST_LONE_LAUNCH_STEP;
-            let is_step = stride(&marks, launches.len())? > 1
-                || launches.windows(2).filter(is_slow).count() * 4 >= launches.len() * 3;
-            is_step.then_some(marks)
-        })
+            if let Some(count) = self.stride(&marks).map(count) {
+                by_count.entry(count).or_default().push(marks);
+            }
+        }
+        let (_, commonest) = by_count
+            .into_iter()
+            .max_by_key(|(count, kernels)| (kernels.len(), *count))?;
+        commonest.into_iter().min()
+    }
+
+    /// The shortest pause that comes after a steady number of launches ends a step.
+    fn by_pauses(&self) -> Option<Vec<usize>> {
+        let launches = self.launches;
+        let duration = launches.last()?.time - launches.first()?.time;
+        let pauses = std::iter::successors(Some(SHORTEST_PAUSE), |pause| Some(pause * 2));
+        pauses
+            .take_while(|&pause| pause < duration)
+            .find_map(|pause| {
+                let follows_pause = |&index: &usize| {
+                    index == 0 || launches[index].time - launches[index - 1].time >= pause
+                };
+                let marks: Vec<_> = (0..launches.len()).filter(follows_pause).collect();
+                // A full queue paces single launches too.
+                let is_slow =
+                    |pair: &&[Launch]| pair[1].time - pair[0].time >= SHORTEST_LONE_LAUNCH_STEP;
+                let is_step = self.stride(&marks)? > 1
+                    || launches.windows(2).filter(is_slow).count() * 4 >= launches.len() * 3;
+                is_step.then_some(marks)
+            })
+    }
 }
 
-pub fn summarise(steps: &[Span], attribution: &Attribution) -> Option<Steps> {
+pub fn summarise(steps: &[Step]) -> Option<Steps> {
+    let lengths: Vec<_> = steps.iter().map(|step| f64::from(step.seconds)).collect();
     let mut times = Distribution::default();
-    let mut idle_by_length = Vec::new();
-    for &step in steps {
-        times.record(step.len());
-        idle_by_length.push((
-            step.len(),
-            attribution.seconds_by_cause(step).values().sum::<f64>(),
-        ));
+    for length in &lengths {
+        times.record((length * SECOND as f64) as Nanos);
     }
-    idle_by_length.sort_by_key(|&(length, _)| -length);
-    let idle = |steps: &[(Nanos, f64)]| steps.iter().map(|&(_, idle)| idle).sum::<f64>();
-    let settled = &steps[(steps.len() / 10).min(MOST_WARM_UP_STEPS)..];
-    let settled: Vec<_> = settled.iter().map(|step| seconds(step.len())).collect();
+    let mut slowest_first = steps.to_vec();
+    slowest_first.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    let idle = |steps: &[Step]| steps.iter().map(|step| f64::from(step.idle_s)).sum::<f64>();
+    let settled = &lengths[(steps.len() / 10).min(MOST_WARM_UP_STEPS)..];
     Some(Steps {
-        settled_mean_s: spread::mean(&settled),
-        settled_margin_s: spread::margin(&settled),
+        settled_mean_s: spread::mean(settled),
+        settled_margin_s: spread::margin(settled),
         times: times.summary()?,
-        mean_s: seconds(Span::total(steps)) / steps.len() as f64,
-        idle_share_of_slowest_tenth: idle(&idle_by_length[..steps.len().div_ceil(10)])
-            / idle(&idle_by_length).max(f64::EPSILON),
+        mean_s: spread::mean(&lengths),
+        idle_share_of_slowest_tenth: idle(&slowest_first[..steps.len().div_ceil(10)])
+            / idle(steps).max(f64::EPSILON),
     })
 }

@@ -1,10 +1,14 @@
 //! Adds up blamed time by cause and subject.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
+
+use foldhash::HashSet;
 
 use super::Cause;
 use super::blame::{Blame, Subject};
 use super::latency::Distribution;
+use super::surroundings::Surroundings;
 use super::walk::Piece;
 use crate::recording::Target;
 use crate::timeline::{Activity, Nanos, Other, SECOND, Span, ThreadId, Timeline};
@@ -27,7 +31,9 @@ pub struct Total {
     pub seconds_by_symbol: BTreeMap<u32, f64>,
     /// Each whole wait of which some part was blamed: its length, its time and what it moved.
     pub waits: Distribution,
+    /// Until the tally is closed.
     pub blocked: Vec<Span>,
+    pub surroundings: Surroundings,
     pub bytes: u64,
     /// When the last blamed piece began.
     pub latest: Nanos,
@@ -35,7 +41,29 @@ pub struct Total {
     pub seconds_by_chain: BTreeMap<Vec<ThreadId>, f64>,
 }
 
+pub fn add_up<K: Ord, T: AddAssign + Default>(
+    sums: &mut BTreeMap<K, T>,
+    more: impl IntoIterator<Item = (K, T)>,
+) {
+    for (key, amount) in more {
+        *sums.entry(key).or_default() += amount;
+    }
+}
+
 impl Total {
+    fn merge(&mut self, later: Self) {
+        self.seconds += later.seconds;
+        add_up(&mut self.seconds_by_frames, later.seconds_by_frames);
+        add_up(&mut self.seconds_by_file, later.seconds_by_file);
+        add_up(&mut self.seconds_by_stack, later.seconds_by_stack);
+        add_up(&mut self.seconds_by_symbol, later.seconds_by_symbol);
+        add_up(&mut self.seconds_by_chain, later.seconds_by_chain);
+        self.waits.merge(later.waits);
+        self.bytes = self.bytes.saturating_add(later.bytes);
+        self.latest = later.latest;
+        self.surroundings.merge(later.surroundings);
+    }
+
     /// The threads at the ends of the chains, leaving out those that barely count.
     pub fn threads(&self) -> BTreeSet<ThreadId> {
         let mut by_thread: BTreeMap<ThreadId, f64> = BTreeMap::new();
@@ -59,13 +87,29 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn add_plain(&mut self, (cause, subject): Blame, seconds: f64) {
-        let key = Key {
-            cause,
-            subject,
-            thread_name: String::new(),
-        };
-        self.totals.entry(key).or_default().seconds += seconds;
+    /// Notes what went on around the blamed time, for which its records are still needed.
+    pub fn close(&mut self, timeline: &Timeline, span: Span) {
+        self.counted_waits = HashSet::default();
+        for (key, total) in &mut self.totals {
+            total.surroundings = Surroundings::of(timeline, key, total, span);
+            total.blocked = Vec::new();
+        }
+    }
+
+    /// Both must be closed.
+    pub fn merge(&mut self, later: Self) {
+        let same_rival: BTreeMap<_, _> = later
+            .rivals
+            .into_iter()
+            .map(|(name, theirs)| (theirs, *self.rivals.entry(name).or_insert(theirs)))
+            .collect();
+        for (mut key, total) in later.totals {
+            if let Subject::Rival(rival) = &mut key.subject {
+                *rival = same_rival.get(rival).copied().unwrap_or(*rival);
+            }
+            self.totals.entry(key).or_default().merge(total);
+        }
+        add_up(&mut self.stalls, later.stalls);
     }
 
     pub fn add(&mut self, timeline: &Timeline, (cause, mut subject): Blame, piece: &Piece) {

@@ -1,5 +1,7 @@
 //! The analysis on made-up recordings, where the truth is exact.
 
+mod parts;
+mod rests;
 mod script;
 
 use proptest::collection::vec;
@@ -13,10 +15,8 @@ use crate::testing::seeded;
 use script::{FEEDER, Script, TRAINER, WORKER, ms};
 
 fn report_on(records: Batch) -> Report {
-    analyse(&Recording {
-        records,
-        skipped_bytes: 0,
-    })
+    let mut whole = Some(Recording::from(records));
+    analyse(|| whole.take().unwrap(), None).0
 }
 
 fn share(gpu: &GpuReport, cause: Cause) -> f64 {

@@ -42,7 +42,7 @@ pub fn find(timeline: &Timeline) -> BTreeSet<ThreadId> {
 
 /// In the later part of the run, when start-up is likely to be over.
 fn is_at_work(timeline: &Timeline, process: ThreadId) -> bool {
-    let Span { start, end } = timeline.extent;
+    let Span { start, end } = timeline.known;
     let later = Span::new(start.midpoint(end), end);
     let (mut running, mut deliveries) = (0, 0);
     for segment in timeline.threads[process].segments_in(later) {

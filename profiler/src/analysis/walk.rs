@@ -4,8 +4,10 @@
 //! sees only the tail of a batch. So the gap says how much a producer is charged, and the
 //! producer's whole work on that batch says for what.
 
-use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::code::Code;
 use super::idle::Gap;
@@ -21,7 +23,7 @@ const LONGEST_LOOK_BACK: Nanos = 60 * SECOND;
 /// The threads through which the GPU waited, from the last to the one that launched.
 pub struct Chain {
     pub thread: ThreadId,
-    pub downstream: Option<Rc<Chain>>,
+    pub downstream: Option<Arc<Chain>>,
     /// A trainer thread wanted the interpreter lock, and this thread had it.
     pub holds_trainers_gil: bool,
     /// The key of the network peer through which the chain left the job, if it did.
@@ -44,7 +46,7 @@ impl Chain {
 /// Some of the time of the thread at the end of a chain.
 #[derive(Clone)]
 pub struct Piece {
-    pub chain: Rc<Chain>,
+    pub chain: Arc<Chain>,
     /// Absent where the thread's time was not recorded.
     pub segment: Option<Segment>,
     pub span: Span,
@@ -61,7 +63,7 @@ impl Piece {
 
 /// All the time within one span that led to one producer.
 struct Demand {
-    chain: Rc<Chain>,
+    chain: Arc<Chain>,
     span: Span,
     idle_nanos: f64,
     /// Of the largest part, whose chain stands for all.
@@ -83,25 +85,31 @@ impl<'a> Walker<'a> {
         Self {
             timeline,
             roles,
-            explained_until: HashMap::new(),
+            explained_until: HashMap::default(),
             pieces: Vec::new(),
         }
     }
 
     /// The pieces' idle times add up to the gap. Gaps must come in order.
     pub fn explain(&mut self, gap: &Gap) -> Vec<Piece> {
-        let chain = Rc::new(Chain {
+        let chain = Arc::new(Chain {
             thread: gap.thread,
             downstream: None,
             holds_trainers_gil: false,
             through_peer: None,
             through_client: false,
         });
-        self.spread(&chain, gap.span, 1.0);
+        let lossy = &self.timeline.lossy;
+        for lost in &lossy[gap.span.overlapping(lossy, |&lost| lost)] {
+            self.add(&chain, None, lost.clip(gap.span), gap.idle_share);
+        }
+        for sound in gap.span.without(lossy) {
+            self.spread(&chain, sound, gap.idle_share);
+        }
         std::mem::take(&mut self.pieces)
     }
 
-    fn spread(&mut self, chain: &Rc<Chain>, span: Span, weight: f64) {
+    fn spread(&mut self, chain: &Arc<Chain>, span: Span, weight: f64) {
         let mut demands = Demands::new();
         self.walk(chain, span, weight, &mut demands);
         for (producer, demand) in demands {
@@ -114,7 +122,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn walk(&mut self, chain: &Rc<Chain>, span: Span, weight: f64, demands: &mut Demands) {
+    fn walk(&mut self, chain: &Arc<Chain>, span: Span, weight: f64, demands: &mut Demands) {
         let thread = &self.timeline.threads[chain.thread];
         let mut reached = span.start;
         if let Some(parent) = thread
@@ -146,7 +154,7 @@ impl<'a> Walker<'a> {
 
     fn follow(
         &mut self,
-        from: &Rc<Chain>,
+        from: &Arc<Chain>,
         to: ThreadId,
         wait: Option<Block>,
         span: Span,
@@ -159,7 +167,7 @@ impl<'a> Walker<'a> {
         let role = self.roles.of(to);
         let wanted_by_trainer =
             from.holds_trainers_gil || self.roles.of(from.thread) == Role::Trainer;
-        let chain = Rc::new(Chain {
+        let chain = Arc::new(Chain {
             thread: to,
             downstream: Some(from.clone()),
             holds_trainers_gil: wait.is_some_and(|wait| wait.is_for_gil())
@@ -201,7 +209,7 @@ impl<'a> Walker<'a> {
     /// Gives false unless the segment is a trainer's wait with no known end, and somebody was at work.
     fn blame_suspects(
         &mut self,
-        chain: &Rc<Chain>,
+        chain: &Arc<Chain>,
         segment: &Segment,
         part: Span,
         weight: f64,
@@ -246,7 +254,7 @@ impl<'a> Walker<'a> {
                 through_peer: None,
             };
             self.add(
-                &Rc::new(link),
+                &Arc::new(link),
                 Some(segment),
                 segment.span,
                 weight * part.len() as f64 / total,
@@ -255,7 +263,7 @@ impl<'a> Walker<'a> {
         total > 0.0
     }
 
-    fn add(&mut self, chain: &Rc<Chain>, segment: Option<Segment>, span: Span, weight: f64) {
+    fn add(&mut self, chain: &Arc<Chain>, segment: Option<Segment>, span: Span, weight: f64) {
         if !span.is_empty() {
             self.pieces.push(Piece {
                 chain: chain.clone(),

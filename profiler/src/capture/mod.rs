@@ -9,6 +9,8 @@ mod inspect;
 mod invoker;
 mod job;
 mod link;
+mod mappings;
+mod meter;
 mod nvml;
 mod places;
 mod sampling;
@@ -26,7 +28,7 @@ pub use inspect::rank_in;
 pub use invoker::return_to_invoker;
 pub use job::{Job, NotStarted, run};
 pub use link::{NoCollector, Prompt, Reach};
-pub use session::{Device, Plan, Recorded, host_name};
+pub use session::{Detail, Device, Plan, Recorded, host_name};
 pub use source::Mode;
 
 use std::time::Duration;
@@ -49,6 +51,15 @@ fn own_cpu_ns() -> u64 {
     getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| {
         (usage.user_time() + usage.system_time()).num_nanoseconds() as u64
     })
+}
+
+/// The allocator would otherwise keep for good what a large table once needed.
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointers, and frees only what is not in use.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 fn allow_many_files() {

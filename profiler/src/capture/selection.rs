@@ -16,6 +16,9 @@ pub struct Wish {
     /// Asks instead for the turns that are still going on.
     #[prost(bool, tag = "4")]
     pub unfinished_turns: bool,
+    /// Asks instead for full detail from now on.
+    #[prost(bool, tag = "5")]
+    pub full_detail: bool,
 }
 
 pub struct Selector {
@@ -104,6 +107,5 @@ pub fn parent_of(pid: u32) -> Option<u32> {
 }
 
 fn has_cuda(pid: u32) -> bool {
-    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    String::from_utf8_lossy(&maps).contains("/libcuda.so")
+    super::mappings::has_library(pid, "libcuda.so")
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -13,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::inspect::Inspectors;
 use super::link::{Message, Prompt, Reach};
+use super::meter::Meter;
 use super::nvml::Sampler;
 use super::selection::Wish;
 use super::source::{Mode, Source};
@@ -33,9 +35,19 @@ pub enum Device {
     Cpu,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Detail {
+    /// Rest the costly probes and thin out samples, to stay under 1% slowdown
+    #[default]
+    Auto,
+    /// See every launch and sample densely, at a higher cost
+    Full,
+}
+
 pub struct Plan {
     pub mode: Mode,
     pub device: Device,
+    pub detail: Detail,
     pub prompt: Prompt,
     /// Where the dynamic loader would not find the wanted NVML by itself.
     pub nvml_library: Option<PathBuf>,
@@ -58,12 +70,13 @@ pub(super) struct Session {
     pub living: watch::Receiver<BTreeSet<u32>>,
     /// What waits for a file to go to.
     unwritten: Option<(Batch, mpsc::Receiver<Batch>)>,
-    writer: Option<JoinHandle<io::Result<()>>>,
+    /// Dropping the sender tells it that the last batch is on its way.
+    writer: Option<(JoinHandle<io::Result<()>>, std::sync::mpsc::Sender<()>)>,
 }
 
 impl Session {
     pub async fn open(plan: &Plan, reach: Reach, command: Vec<String>) -> Result<Self> {
-        let (batches, incoming) = mpsc::channel(64);
+        let (batches, incoming) = mpsc::channel(128);
         let mut sampler = (plan.device == Device::Gpu)
             .then(|| Sampler::start(plan.nvml_library.clone(), batches.clone()));
         if let Some(sampler) = &mut sampler {
@@ -100,15 +113,24 @@ impl Session {
             on_cpu: plan.device == Device::Cpu,
         });
         let (count, living) = watch::channel(BTreeSet::new());
-        let inspectors =
-            (is_sampled || reach == Reach::Children).then(|| Inspectors::start(&batches));
-        if let Some(inspectors) = inspectors.as_ref().filter(|_| plan.device == Device::Cpu) {
-            inspectors.name_symbols_from_now();
+        let inspectors = (is_sampled || reach == Reach::Children)
+            .then(|| Inspectors::start(&batches, plan.device == Device::Cpu));
+        if plan.detail == Detail::Full && !is_sampled {
+            let _ = wishes.send(Wish {
+                full_detail: true,
+                ..Wish::default()
+            });
         }
         Ok(Self {
             sampler,
             wishes,
-            forwarder: tokio::spawn(forward(messages, batches.clone(), count, inspectors)),
+            forwarder: tokio::spawn(forward(
+                messages,
+                batches.clone(),
+                count,
+                inspectors,
+                plan.detail,
+            )),
             batches,
             living,
             unwritten: Some((first, incoming)),
@@ -139,7 +161,9 @@ impl Session {
 
     pub fn write_to(&mut self, file: io::Result<File>) {
         let start = |(first, incoming)| {
-            tokio::task::spawn_blocking(move || write_chunks(file?, first, incoming))
+            let (goes_on, ending) = std::sync::mpsc::channel();
+            let write = move || write_chunks(file?, first, incoming, &ending);
+            (tokio::task::spawn_blocking(write), goes_on)
         };
         self.writer = self.unwritten.take().map(start);
     }
@@ -163,8 +187,9 @@ impl Session {
             exit_status: exit_status.into(),
             own_cpu_ns: own_cpu_ns() + collector_cpu_ns.unwrap_or(0),
         });
+        let writer = self.writer.map(|(writer, _)| writer);
         let _ = self.batches.send(last).await;
-        let written = match self.writer {
+        let written = match writer {
             Some(writer) => writer.await.unwrap_or_else(|error| Err(error.into())),
             None => Ok(()),
         };
@@ -190,13 +215,16 @@ async fn forward(
     batches: mpsc::Sender<Batch>,
     living: watch::Sender<BTreeSet<u32>>,
     inspectors: Option<Inspectors>,
+    detail: Detail,
 ) -> Option<u64> {
+    let mut meter = Meter::of_recorder();
     loop {
         let mut message = messages.recv().await?;
         living.send_modify(|living| keep_count(living, &message.batch));
         if let Some(inspectors) = &inspectors {
-            inspectors.show(&mut message.batch);
+            inspectors.show(&mut message.batch, detail);
         }
+        meter.read(message.cpu_ns != 0, &mut message.batch);
         // After a write error there is no receiver, but the collector must not be left blocked.
         let _ = batches.send(message.batch).await;
         if message.cpu_ns != 0 {
@@ -219,23 +247,34 @@ fn keep_count(living: &mut BTreeSet<u32>, news: &Batch) {
     }
 }
 
-/// Ends with the batch that holds the [`End`] record.
-fn write_chunks(file: File, first: Batch, mut incoming: mpsc::Receiver<Batch>) -> io::Result<()> {
+/// Ends with the batch that holds the [`End`] record. It wakes once a chunk, not once a batch.
+fn write_chunks(
+    file: File,
+    first: Batch,
+    mut incoming: mpsc::Receiver<Batch>,
+    ending: &std::sync::mpsc::Receiver<()>,
+) -> io::Result<()> {
     let mut writer = Writer::new(file)?;
     let mut from = now();
     writer.append(first)?;
-    let mut pending = Batch::default();
-    while let Some(batch) = incoming.blocking_recv() {
-        pending.append(batch);
-        let (to, is_last) = (now(), !pending.ends.is_empty());
-        if is_last || Duration::from_nanos(to - from) >= CHUNK_INTERVAL {
-            pending.coverage.push(Coverage { from, to });
-            from = to;
-            writer.append(std::mem::take(&mut pending))?;
+    loop {
+        let mut pending = Batch::default();
+        let is_last = ending.recv_timeout(CHUNK_INTERVAL) != Err(RecvTimeoutError::Timeout);
+        while pending.ends.is_empty()
+            && let Some(batch) = if is_last {
+                incoming.blocking_recv()
+            } else {
+                incoming.try_recv().ok()
+            }
+        {
+            pending.append(batch);
         }
+        let to = now();
+        pending.coverage.push(Coverage { from, to });
+        from = to;
+        writer.append(pending)?;
         if is_last {
-            break;
+            return Ok(());
         }
     }
-    Ok(())
 }

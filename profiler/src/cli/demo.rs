@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::analysis::{Assumptions, analyse};
+use crate::analysis::Assumptions;
 use crate::capture::{self, Destination, Device, Mode, NoCollector, Plan, Prompt, Reach};
 use crate::demo::{Scenario, SimulatedDriver};
 use crate::output::{self, DOUBT, Format, plain};
-use crate::recording;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +26,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     let plan = Plan {
         mode: Mode::Ebpf,
         device: Device::Gpu,
+        detail: capture::Detail::Auto,
         on_fallback: |_| (),
         prompt: Prompt::Never,
         nvml_library: Some(driver.nvml()),
@@ -64,7 +64,7 @@ fn explain_bundled(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         let written = Destination::at(path)?.claim()?.write_all(bundled);
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let report = analyse(&recording::read(bundled)?);
+    let (report, _) = super::files::analyse_from(bundled, 0, None)?;
     Ok(super::ignore_closed_pipe(output::write(
         &report,
         &[],

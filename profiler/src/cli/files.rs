@@ -5,22 +5,54 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::analysis::analyse;
 use crate::analysis::gate::Summary;
+use crate::analysis::picture::{Grain, Picture};
 use crate::analysis::report::Report;
-use crate::recording::{self, Recording, is_recording};
+use crate::recording::{Chunks, Parts, is_recording};
 
 /// Far more than the report on a whole cluster.
 const LARGEST_JSON: u64 = 256 << 20;
+
+/// Bytes. A shorter recording takes no time to speak of.
+const WORTH_A_BAR: u64 = 4 << 20;
 
 fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-pub fn read_recording(path: &Path) -> Result<Recording> {
-    let read = || anyhow::Ok(recording::read(File::open(path)?)?);
+pub fn analyse_file(path: &Path, grain: Option<Grain>) -> Result<(Report, Option<Picture>)> {
+    let read = || {
+        let file = File::open(path)?;
+        analyse_from(&file, length_of(&file), grain)
+    };
     read().with_context(|| cannot_read(path))
+}
+
+pub fn length_of(file: &File) -> u64 {
+    file.metadata().map_or(0, |metadata| metadata.len())
+}
+
+/// On a terminal, a long recording gets a progress bar.
+pub fn analyse_from(
+    source: impl Read,
+    length: u64,
+    grain: Option<Grain>,
+) -> Result<(Report, Option<Picture>)> {
+    let bar = if length >= WORTH_A_BAR {
+        ProgressBar::new(length)
+    } else {
+        ProgressBar::hidden()
+    };
+    bar.set_style(ProgressStyle::with_template(
+        "analysing {wide_bar} {percent}%, {eta} left",
+    )?);
+    let bar = bar.with_finish(ProgressFinish::AndClear);
+    let mut parts = Parts::new(Chunks::open(bar.wrap_read(source))?);
+    let analysed = analyse(|| parts.next_part(), grain);
+    parts.error.map_or(Ok(analysed), |error| Err(error.into()))
 }
 
 /// From a recording, which also gives its report, or from a saved JSON report.
@@ -30,7 +62,7 @@ pub fn read_summary(path: &Path) -> Result<(Summary, Option<Report>)> {
         let mut start = Vec::new();
         Read::by_ref(&mut file).take(64).read_to_end(&mut start)?;
         if !as_utf8(&start).trim_ascii_start().starts_with(b"{") {
-            let report = analyse(&recording::read(start.chain(file))?);
+            let (report, _) = analyse_from(start.chain(&file), length_of(&file), None)?;
             return Ok((Summary::of(&report)?, Some(report)));
         }
         file.take(LARGEST_JSON).read_to_end(&mut start)?;

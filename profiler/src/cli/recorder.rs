@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{assumptions, placeholders};
-use crate::analysis::{Assumptions, analyse, assume};
-use crate::capture::{Destination, Device, Mode, Plan, Prompt, Recorded};
+use super::{assumptions, files, placeholders};
+use crate::analysis::{Assumptions, assume};
+use crate::capture::{Destination, Detail, Device, Mode, Plan, Prompt, Recorded};
 use crate::output::{self, DOUBT, Format, plain};
-use crate::recording;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -27,14 +26,18 @@ pub struct Flags {
     /// How to watch the job
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     mode: Mode,
+    /// How much to see, and so how much to cost
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    detail: Detail,
     #[command(flatten)]
     assumptions: assumptions::Flags,
 }
 
-pub fn plan(mode: Mode, device: Device) -> Plan {
+pub fn plan(mode: Mode, device: Device, detail: Detail) -> Plan {
     Plan {
         mode,
         device,
+        detail,
         prompt: Prompt::OnTerminal,
         nvml_library: None,
         on_fallback: |why| {
@@ -49,7 +52,7 @@ pub fn plan(mode: Mode, device: Device) -> Plan {
 
 impl Flags {
     pub fn plan(&self) -> Plan {
-        plan(self.mode, self.device)
+        plan(self.mode, self.device, self.detail)
     }
 
     pub fn assumptions(&self) -> Assumptions {
@@ -89,8 +92,9 @@ fn explain(
     assumptions: Assumptions,
     out: &mut dyn Write,
 ) -> std::io::Result<()> {
-    let recording = recording::read(destination.rewound()?).map_err(std::io::Error::other)?;
-    let mut report = analyse(&recording);
+    let file = destination.rewound()?;
+    let (mut report, _) =
+        files::analyse_from(&file, files::length_of(&file), None).map_err(std::io::Error::other)?;
     assume(&mut report, assumptions);
     output::write(&report, &[], Format::Text, out)?;
     if let Some(path) = path {

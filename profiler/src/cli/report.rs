@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use super::{assumptions, files};
-use crate::analysis::{analyse, assume, combine, depict};
+use crate::analysis::{assume, combine};
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -46,14 +46,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())));
     let (mut reports, mut pictures) = (Vec::new(), Vec::new());
     for path in distinct {
-        let recording = files::read_recording(path)?;
-        if let Some(grain) = format.grain(arguments.files.len()) {
-            let (report, picture) = depict(&recording, grain);
-            reports.push(report);
-            pictures.push(picture);
-        } else {
-            reports.push(analyse(&recording));
-        }
+        let (report, picture) = files::analyse_file(path, format.grain(arguments.files.len()))?;
+        reports.push(report);
+        pictures.extend(picture);
     }
     let mut report = combine(reports.remove(0), reports);
     assume(&mut report, arguments.assumptions.assumptions());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::recorder;
-use crate::capture::{self, Device, Mode, Reach};
+use crate::capture::{self, Detail, Device, Mode, Reach};
 use crate::units::{parse_duration, parse_price, parse_share};
 use crate::watch::{self, Settings, Threshold};
 
@@ -45,6 +45,9 @@ pub struct Arguments {
     /// How to watch the jobs
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     mode: Mode,
+    /// How much to see, and so how much to cost
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    detail: Detail,
 }
 
 pub fn main(arguments: Arguments) -> Result<()> {
@@ -65,7 +68,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
         })?;
     }
     let watched = watch::run(Settings {
-        plan: recorder::plan(arguments.mode, Device::Gpu),
+        plan: recorder::plan(arguments.mode, Device::Gpu, arguments.detail),
         interval: arguments.interval,
         duration: arguments.duration,
         listener: arguments.listen.as_deref().map(listen).transpose()?,

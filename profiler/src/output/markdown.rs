@@ -94,5 +94,8 @@ pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     for warning in &report.capture.warnings {
         writeln!(out, "**Warning:** {}\n", literal(warning))?;
     }
+    if let Some(cost) = notes::own_cost(report) {
+        writeln!(out, "{}\n", literal(&cost))?;
+    }
     Ok(())
 }

@@ -71,6 +71,31 @@ fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
+pub fn own_cost(report: &Report) -> Option<String> {
+    let capture = &report.capture;
+    let time = |seconds: f64| {
+        let share = 100.0 * seconds / report.job.duration_s.max(f64::EPSILON);
+        format!("{} ({share:.1}% of one CPU)", duration(seconds))
+    };
+    let parts = [
+        Some(format!(
+            "{} in its own processes",
+            time(capture.profiler_cpu_s?)
+        )),
+        capture
+            .probes_cpu_s
+            .filter(|&seconds| seconds > 0.0)
+            .map(|seconds| format!("{} in probes", time(seconds))),
+        capture
+            .profiler_memory_bytes
+            .map(|memory| format!("{} of memory", bytes(memory))),
+    ];
+    Some(format!(
+        "whyidle's own cost: {}",
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    ))
+}
+
 fn spinning(gpu: &GpuReport) -> Option<String> {
     let share = percent(gpu.collective_wait_s, gpu.window_s);
     (gpu.collective_wait_s >= NOTABLE_SPINNING * gpu.window_s).then(|| {
@@ -189,6 +214,11 @@ fn limits(limits: &Allowance) -> Vec<String> {
 
 fn method(gpu: &GpuReport) -> String {
     match gpu.method {
+        Method::QueueFittedToNvml if gpu.unprobed_s >= 0.01 * gpu.window_s => format!(
+            "{} launches in a queue model, fitted to NVML; for {} of the time the launch probes rested, and causes are inferred",
+            gpu.launches,
+            percent(gpu.unprobed_s, gpu.window_s)
+        ),
         Method::QueueFittedToNvml => {
             format!("{} launches in a queue model, fitted to NVML", gpu.launches)
         }

@@ -63,6 +63,9 @@ pub fn report(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             format!("  {name:<26} {time:>15}   {cost}").trim_end()
         )?;
     }
+    if let Some(cost) = notes::own_cost(report) {
+        writeln!(out, "\n{DIM}{cost}{DIM:#}")?;
+    }
     if !report.capture.warnings.is_empty() {
         writeln!(out)?;
     }

@@ -5,6 +5,8 @@ use bytemuck::{Pod, Zeroable};
 pub const MARKER: [u8; 4] = *b"\xf5WIC";
 pub const HEADER_BYTES: usize = size_of::<Header>();
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
+/// An empty record takes two bytes in a file, and a hundred times that in memory.
+pub const MAX_RECORDS: usize = 400_000;
 /// Real batches shrink about fourfold. One that shrinks more than this is stored as it is.
 pub const MAX_EXPANSION: usize = 32;
 

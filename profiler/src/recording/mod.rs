@@ -1,6 +1,8 @@
 //! The `*.whyidle` file: what was observed, never what was concluded. See `docs/recording.md`.
 
+mod carried;
 mod chunk;
+mod parts;
 mod reader;
 mod records;
 mod ring;
@@ -9,7 +11,8 @@ mod secrets;
 mod tests;
 mod writer;
 
-pub use reader::{Recording, is_recording, read};
+pub use parts::{Parts, Recording};
+pub use reader::{Chunks, is_recording};
 pub use records::*;
 pub use ring::Ring;
 pub use secrets::mask_secrets;

@@ -1,10 +1,12 @@
 //! Reads every sound chunk, and steps over the rest.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use super::chunk::{HEADER_BYTES, Header, MARKER};
+use super::chunk::{HEADER_BYTES, Header, MARKER, MAX_RECORDS};
 use super::{Batch, FORMAT_VERSION, MAGIC};
 
 #[derive(Debug, thiserror::Error)]
@@ -24,41 +26,49 @@ pub enum Unreadable {
     Io(#[from] io::Error),
 }
 
-#[derive(Debug, Default)]
-pub struct Recording {
-    pub records: Batch,
-    /// Bytes that were part of no sound chunk.
-    pub skipped_bytes: u64,
-}
-
 pub fn is_recording(source: impl Read) -> bool {
     let mut source = Lookahead::new(source);
     source.peek(MAGIC.len()).is_ok_and(|start| start == MAGIC)
 }
 
-pub fn read(source: impl Read) -> Result<Recording, Unreadable> {
-    let mut source = Lookahead::new(source);
-    check_file_header(&mut source)?;
-    let mut recording = Recording::default();
-    loop {
-        let start = source.peek(HEADER_BYTES)?;
-        if start.is_empty() {
-            return Ok(recording);
+pub struct Chunks<R> {
+    source: Lookahead<R>,
+    /// Bytes that were part of no sound chunk.
+    pub skipped_bytes: u64,
+}
+
+impl<R: Read> Chunks<R> {
+    pub fn open(source: R) -> Result<Self, Unreadable> {
+        let mut source = Lookahead::new(source);
+        check_file_header(&mut source)?;
+        Ok(Self {
+            source,
+            skipped_bytes: 0,
+        })
+    }
+
+    pub fn read(&mut self) -> io::Result<Option<Batch>> {
+        loop {
+            let start = self.source.peek(HEADER_BYTES)?;
+            if start.is_empty() {
+                return Ok(None);
+            }
+            let (length, batch) = if let Some(header) = Header::parse(start) {
+                let chunk = self.source.peek(HEADER_BYTES + header.stored_len())?;
+                (chunk.len(), decode(header, &chunk[HEADER_BYTES..]))
+            } else {
+                let next_candidate = start[1..].iter().position(|&byte| byte == MARKER[0]);
+                (
+                    next_candidate.map_or(start.len(), |position| position + 1),
+                    None,
+                )
+            };
+            self.source.consume(length);
+            if batch.is_some() {
+                return Ok(batch);
+            }
+            self.skipped_bytes += length as u64;
         }
-        let Some(header) = Header::parse(start) else {
-            let next_candidate = start[1..].iter().position(|&byte| byte == MARKER[0]);
-            let skipped = next_candidate.map_or(start.len(), |position| position + 1);
-            source.consume(skipped);
-            recording.skipped_bytes += skipped as u64;
-            continue;
-        };
-        let chunk = source.peek(HEADER_BYTES + header.stored_len())?;
-        let length = chunk.len();
-        match decode(header, &chunk[HEADER_BYTES..]) {
-            Some(batch) => recording.records.append(batch),
-            None => recording.skipped_bytes += length as u64,
-        }
-        source.consume(length);
     }
 }
 
@@ -85,11 +95,27 @@ fn decode(header: Header, payload: &[u8]) -> Option<Batch> {
     if payload.len() != header.stored_len() || !header.vouches_for(payload) {
         return None;
     }
-    if header.stored_len() == header.batch_len() {
-        return Batch::decode(payload).ok();
+    let encoded = if header.stored_len() == header.batch_len() {
+        Cow::Borrowed(payload)
+    } else {
+        zstd::bulk::decompress(payload, header.batch_len())
+            .ok()?
+            .into()
+    };
+    if encoded.len() / 2 > MAX_RECORDS && count_records(&encoded)? > MAX_RECORDS {
+        return None;
     }
-    let encoded = zstd::bulk::decompress(payload, header.batch_len()).ok()?;
     Batch::decode(&encoded[..]).ok()
+}
+
+fn count_records(mut encoded: &[u8]) -> Option<usize> {
+    let mut records = 0;
+    while !encoded.is_empty() {
+        let (tag, wire_type) = decode_key(&mut encoded).ok()?;
+        skip_field(wire_type, tag, &mut encoded, DecodeContext::default()).ok()?;
+        records += 1;
+    }
+    Some(records)
 }
 
 /// A reader that can look ahead by a whole chunk, so that pipes work as well as files.

@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
 
+use prost::Message;
+
 use super::{
     Batch, Change, Coverage, End, File, KernelStack, NativeSymbol, Outsider, Peer, PythonFrame,
-    PythonStack, Start, TaskChange,
+    PythonStack, Rest, Start, TaskChange,
 };
 
 /// Of each kind. Beyond it, those that have gone unused for longest are forgotten.
 const MOST_DEFINITIONS: usize = 60_000;
+/// In a storm of events, less time is kept.
+const MOST_BYTES: usize = 16 << 20;
 
 /// Records that are sent once, and that others refer to by number.
 struct Definitions<K, T> {
@@ -28,8 +32,8 @@ impl<K, T> Default for Definitions<K, T> {
 impl<K: Copy + Hash + Ord, T: Clone> Definitions<K, T> {
     fn learn(&mut self, records: &mut Vec<T>, key: fn(&T) -> K, time: u64) {
         self.known.extend(
-            records
-                .drain(..)
+            std::mem::take(records)
+                .into_iter()
                 .map(|record| (key(&record), (record, time))),
         );
         if self.known.len() > MOST_DEFINITIONS {
@@ -135,13 +139,42 @@ fn keep_latest<T: Clone>(
     );
 }
 
+struct Chunk {
+    coverage: Coverage,
+    lasting: Batch,
+    rests: Vec<Rest>,
+    /// The fleeting records, compressed.
+    packed: Vec<u8>,
+}
+
+impl Chunk {
+    fn pack(coverage: Coverage, mut records: Batch) -> Self {
+        let fleeting = records.take_fleeting();
+        let mut packed = zstd::bulk::compress(&fleeting.encode_to_vec(), 1).unwrap_or_default();
+        packed.shrink_to_fit();
+        Self {
+            coverage,
+            lasting: records,
+            rests: fleeting.rests,
+            packed,
+        }
+    }
+
+    fn unpack(&self) -> Batch {
+        let encoded = zstd::decode_all(&self.packed[..]).unwrap_or_default();
+        let mut records = Batch::decode(&encoded[..]).unwrap_or_default();
+        records.append(self.lasting.clone());
+        records
+    }
+}
+
 #[derive(Default)]
 pub struct Ring {
     /// The start, mounts and disks, which are few and always wanted.
     constant: Batch,
     /// As of the oldest chunk's beginning.
     state: State,
-    chunks: VecDeque<(Coverage, Batch)>,
+    chunks: VecDeque<Chunk>,
     files: Definitions<u64, File>,
     peers: Definitions<u64, Peer>,
     outsiders: Definitions<u32, Outsider>,
@@ -179,29 +212,35 @@ impl Ring {
             .learn(&mut chunk.python_stacks, |each| each.id, time);
         self.python_frames
             .learn(&mut chunk.python_frames, |each| each.id, time);
-        self.chunks.push_back((coverage, chunk));
-        while let Some((_, old)) = self
-            .chunks
-            .pop_front_if(|(coverage, _)| coverage.to < oldest)
-        {
-            self.state.advance(&old);
+        self.chunks.push_back(Chunk::pack(coverage, chunk));
+        let size = |chunk: &Chunk| chunk.packed.len() + chunk.lasting.bytes();
+        let mut bytes: usize = self.chunks.iter().map(size).sum();
+        while let Some(old) = self.chunks.pop_front_if(|old| {
+            old.coverage.to < oldest || bytes > MOST_BYTES && old.coverage != coverage
+        }) {
+            bytes -= size(&old);
+            self.state.advance(&old.lasting);
         }
+    }
+
+    /// From when on records are needed to explain what comes after `moment`.
+    pub fn look_back(&self, moment: u64) -> u64 {
+        Rest::look_back(self.chunks.iter().flat_map(|chunk| &chunk.rests), moment)
     }
 
     /// As if whyidle had attached at the start of the chunk that holds `since`, and stopped now.
     pub fn cut(&mut self, since: u64) -> Batch {
         let first = self
             .chunks
-            .partition_point(|(coverage, _)| coverage.to <= since);
-        let (Some((earliest, _)), Some((latest, _))) = (self.chunks.get(first), self.chunks.back())
-        else {
+            .partition_point(|chunk| chunk.coverage.to <= since);
+        let (Some(earliest), Some(latest)) = (self.chunks.get(first), self.chunks.back()) else {
             return Batch::default();
         };
-        let (from, to) = (earliest.from, latest.to);
+        let (from, to) = (earliest.coverage.from, latest.coverage.to);
         let mut state = self.state.clone();
         self.chunks
             .range(..first)
-            .for_each(|(_, chunk)| state.advance(chunk));
+            .for_each(|chunk| state.advance(&chunk.lasting));
         let mut threads: Vec<_> = state.threads.into_values().collect();
         threads.sort_by_key(|thread| thread.time);
 
@@ -222,7 +261,7 @@ impl Ring {
             }));
         self.chunks
             .range(first..)
-            .for_each(|(_, chunk)| cut.append(chunk.clone()));
+            .for_each(|chunk| cut.append(chunk.unpack()));
         cut.coverage.push(Coverage { from, to });
         cut.ends.push(End {
             time: to,

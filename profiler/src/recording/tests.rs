@@ -9,6 +9,10 @@ use crate::testing::seeded;
 
 const FILE_HEADER_BYTES: usize = 12;
 
+fn read(file: &[u8]) -> Result<Recording, Unreadable> {
+    Ok(Parts::new(Chunks::open(file)?).next_part())
+}
+
 fn batch(number: u64, turns: u64) -> Batch {
     let turn = |index| Turn {
         start: number * 1_000_003 + index * index,
@@ -90,6 +94,23 @@ fn a_chunk_that_would_expand_without_bound_is_skipped() {
         let recording = read(&file_with_chunk(&bomb, claimed)[..]).unwrap();
         assert!(recording.records.turns.is_empty() && recording.skipped_bytes > 0);
     }
+}
+
+#[test]
+fn a_chunk_with_too_many_records_is_neither_written_nor_read() {
+    let many = Batch {
+        turns: vec![Turn::default(); chunk::MAX_RECORDS + 1],
+        ..Batch::default()
+    };
+    let encoded = many.encode_to_vec();
+    let recording = read(&file_with_chunk(&encoded, encoded.len())).unwrap();
+    assert!(recording.records.is_empty() && recording.skipped_bytes > 0);
+    let mut file = Vec::new();
+    Writer::new(&mut file)
+        .unwrap()
+        .append(many.clone())
+        .unwrap();
+    assert!(read(&file).unwrap().records == many);
 }
 
 #[test]

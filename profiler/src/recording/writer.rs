@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use prost::Message;
 
-use super::chunk::{Header, MAX_BATCH_BYTES, MAX_EXPANSION};
+use super::chunk::{Header, MAX_BATCH_BYTES, MAX_EXPANSION, MAX_RECORDS};
 use super::{Batch, FORMAT_VERSION, MAGIC};
 
 const COMPRESSION_LEVEL: i32 = 1;
@@ -20,9 +20,9 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn append(&mut self, mut batch: Batch) -> io::Result<()> {
-        if batch.encoded_len() > MAX_BATCH_BYTES {
+        if batch.encoded_len() > MAX_BATCH_BYTES || batch.len() > MAX_RECORDS {
             let later = batch.split_off_half();
-            if later == Batch::default() {
+            if later.is_empty() {
                 return Err(io::Error::other("a record is too large for a chunk"));
             }
             self.append(batch)?;

@@ -1,7 +1,8 @@
 //! Looks up the things that other records refer to by number.
 
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use foldhash::HashMap;
 
 use super::Block;
 use crate::recording::{

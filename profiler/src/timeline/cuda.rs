@@ -1,8 +1,11 @@
 //! When the job gave the GPU work, and when it waited for it.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 
+use foldhash::HashMap;
+
+use super::rests::Resting;
 use super::segment::{Activity, InDriver, Segment};
 use super::span::{MICROSECOND, Nanos, Span, time};
 use super::threads::{Thread, ThreadId, Threads};
@@ -57,13 +60,15 @@ pub struct DriverWait {
 pub struct Submissions {
     pub launches: Vec<Launch>,
     pub waits: Vec<DriverWait>,
+    /// The lanes that have launches.
+    pub launching: BTreeSet<Lane>,
     /// The device of a context, by CUDA's numbering within the process.
     pub ordinals: HashMap<Lane, u64>,
 }
 
 impl Submissions {
-    pub(super) fn new(records: &Batch, threads: &mut Threads) -> Self {
-        let mut by_thread: HashMap<ThreadId, Vec<&CudaCall>> = HashMap::new();
+    pub(super) fn new(records: &Batch, rests: &[Resting], threads: &mut Threads) -> Self {
+        let mut by_thread: HashMap<ThreadId, Vec<&CudaCall>> = HashMap::default();
         for call in &records.cuda_calls {
             let id = threads.find_or_add(call.tid, call.pid, time(call.time));
             by_thread.entry(id).or_default().push(call);
@@ -79,9 +84,15 @@ impl Submissions {
             {
                 thread.was_running_at(seen);
             }
-            let stays = submissions.add_calls(id, thread, &calls);
+            let unwatched = rests.iter().filter(|rest| {
+                rest.of_waits && rest.process == thread.process && !calls.is_empty()
+            });
+            let unwatched = Span::union(unwatched.map(|rest| rest.span));
+            let stays = submissions.add_calls(id, thread, &calls, &unwatched);
             mark_stays(thread, &stays);
         }
+        let runs = submissions.launches.chunk_by(|a, b| a.lane == b.lane);
+        submissions.launching = runs.map(|run| run[0].lane).collect();
         submissions.launches.sort_by_key(|launch| launch.time);
         submissions.waits.sort_by_key(|wait| wait.entered);
         submissions
@@ -93,6 +104,7 @@ impl Submissions {
         id: ThreadId,
         thread: &Thread,
         calls: &[&CudaCall],
+        unwatched: &[Span],
     ) -> Vec<(Span, InDriver)> {
         let mut stays: Vec<(Span, InDriver)> = Vec::new();
         // Since the last launch or finished wait: a wait may be for these, not for a kernel.
@@ -138,7 +150,8 @@ impl Submissions {
                 Call::CopyOnDevice | Call::SetContext | Call::Return | Call::Unknown => continue,
             };
             let later = &calls[index + 1..];
-            let returned = return_of(call, later);
+            let returned = return_of(call, later)
+                .filter(|&returned| !Span::new(entered, returned).meets(unwatched));
             let copying = CALL_OVERHEAD + copied_bytes.unwrap_or(0) * COPY_NANOS_PER_BYTE;
             let waited_until = returned
                 .map(|returned| last_seen_waiting(thread, Span::new(entered, returned)))

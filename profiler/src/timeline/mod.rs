@@ -4,6 +4,7 @@
 mod catalog;
 mod cuda;
 mod host;
+mod rests;
 mod samples;
 mod segment;
 mod span;
@@ -13,6 +14,7 @@ mod utilization;
 
 pub use catalog::Catalog;
 pub use cuda::{DriverWait, Lane, Launch, Scope, Submissions};
+pub use rests::Resting;
 pub use samples::Series;
 pub use segment::{Activity, Block, InDriver, Other, Queue, Segment};
 pub use span::{MICROSECOND, MILLISECOND, Nanos, SECOND, Span, seconds, time};
@@ -37,6 +39,13 @@ pub struct Timeline<'a> {
     pub gpus: Vec<Gpu>,
     /// From the start of the job to the last moment that was recorded.
     pub extent: Span,
+    /// The part of `extent` that has all its records.
+    pub known: Span,
+    /// The time to be answered for, which has no bounds in a whole recording.
+    pub focus: Span,
+    /// No part comes after it.
+    pub is_last: bool,
+    pub rests: Vec<Resting>,
     /// Where some events were dropped.
     pub lossy: Vec<Span>,
     /// Where whole chunks are gone, NVML's readings with them.
@@ -48,7 +57,8 @@ impl<'a> Timeline<'a> {
     pub fn new(recording: &'a Recording) -> Self {
         let records = &recording.records;
         let mut threads = Threads::new(records);
-        let submissions = Submissions::new(records, &mut threads);
+        let rests = rests::of(records, &threads);
+        let submissions = Submissions::new(records, &rests, &mut threads);
         timed_waits::resolve(&mut threads, &submissions.launches);
 
         let covered = records.coverage.iter();
@@ -71,6 +81,17 @@ impl<'a> Timeline<'a> {
             submissions,
             gpus: utilization::gpus(records),
             extent: Span::new(start, end.unwrap_or(start)),
+            known: Span::new(start.max(time(recording.known_from)), end.unwrap_or(start)),
+            focus: Span::new(
+                time(recording.focus.start),
+                if recording.is_last() {
+                    Nanos::MAX
+                } else {
+                    time(recording.focus.end)
+                },
+            ),
+            is_last: recording.is_last() || !records.ends.is_empty(),
+            rests,
             lossy: Span::union(losses.map(|loss| Span::new(time(loss.from), time(loss.to)))),
             missing: Span::union(holes.map(|(from, to)| Span::new(from - DELIVERY_DELAY, to))),
             skipped_bytes: recording.skipped_bytes,

@@ -1,6 +1,6 @@
 //! Each thread's samples of native and Python code, in order of time.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::segment::Activity;
 use super::span::{Nanos, Span, time};
@@ -16,13 +16,25 @@ pub struct Samples {
 
 impl Samples {
     pub(super) fn new(records: &Batch, threads: &Threads) -> Self {
+        let mut python = by_thread(&records.python_samples, threads, |sample| {
+            (sample.tid, sample.time)
+        });
+        for (&id, series) in &mut python {
+            series.retain(|&(moment, sample)| {
+                let around = || {
+                    threads[id]
+                        .segments_in(Span::new(moment, moment + 1))
+                        .iter()
+                };
+                !sample.is_repeat
+                    || around().all(|segment| matches!(segment.activity, Activity::Blocked(_)))
+            });
+        }
         Self {
             cpu: by_thread(&records.cpu_samples, threads, |sample| {
                 (sample.tid, sample.time)
             }),
-            python: by_thread(&records.python_samples, threads, |sample| {
-                (sample.tid, sample.time)
-            }),
+            python,
         }
     }
 
@@ -40,7 +52,7 @@ fn by_thread<T: Copy>(
     threads: &Threads,
     key: fn(&T) -> (u32, u64),
 ) -> HashMap<ThreadId, Vec<(Nanos, T)>> {
-    let mut series: HashMap<ThreadId, Vec<(Nanos, T)>> = HashMap::new();
+    let mut series: HashMap<ThreadId, Vec<(Nanos, T)>> = HashMap::default();
     for sample in samples {
         let (tid, moment) = key(sample);
         let mut moment = time(moment);

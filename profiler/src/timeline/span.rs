@@ -42,6 +42,15 @@ impl Span {
         Self::new(self.start.max(to.start), self.end.min(to.end))
     }
 
+    pub fn contains(self, moment: Nanos) -> bool {
+        (self.start..self.end).contains(&moment)
+    }
+
+    /// `others` must be sorted and disjoint.
+    pub fn meets(self, others: &[Self]) -> bool {
+        !self.overlapping(others, |&other| other).is_empty()
+    }
+
     /// Sorted, disjoint and not empty.
     pub fn union(spans: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut spans: Vec<_> = spans.into_iter().filter(|span| !span.is_empty()).collect();

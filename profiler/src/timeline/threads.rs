@@ -1,8 +1,9 @@
 //! What each thread of the job was doing at each moment.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
+
+use foldhash::HashMap;
 
 use super::segment::{Activity, Block, Other, Queue, Segment};
 use super::span::{MICROSECOND, Nanos, Span, time};
@@ -30,6 +31,8 @@ pub struct Thread {
     pub wakes: Vec<Wake>,
     pub exited: Option<Nanos>,
     pub failed: bool,
+    /// Where a storm of its events was not recorded one by one.
+    pub shed: Vec<Span>,
     /// The turns in which it wrote, and how many bytes.
     writes: Vec<(Span, u64)>,
     /// Since it last waited for a file.
@@ -105,6 +108,7 @@ impl Thread {
     /// A turn is recorded only once it is over, so in a cut recording the last one is missing.
     pub(super) fn was_running_at(&mut self, moment: Nanos) {
         let recorded_until = self.segments.last().map_or(self.born, |last| last.span.end);
+        let recorded_until = recorded_until.max(self.shed.last().map_or(0, |last| last.end));
         self.push(
             Span::new(recorded_until, moment),
             Activity::Running {
@@ -138,7 +142,7 @@ impl Threads {
     pub(super) fn new(records: &Batch) -> Self {
         let mut threads = Self {
             all: Vec::new(),
-            by_tid: HashMap::new(),
+            by_tid: HashMap::default(),
         };
         let mut changes: Vec<_> = records.tasks.iter().collect();
         changes.sort_by_key(|change| change.time);
@@ -151,7 +155,7 @@ impl Threads {
                 turn.start,
                 turn.tid,
                 turn.unfinished,
-                Reverse(turn.blocked_ns),
+                Reverse((turn.running_ns, turn.blocked_ns, turn.queued_ns)),
             )
         });
         turns.dedup_by(|next, kept| {
@@ -216,6 +220,7 @@ impl Threads {
             wakes: Vec::new(),
             exited: None,
             failed: false,
+            shed: Vec::new(),
             writes: Vec::new(),
             unclaimed: Moved::default(),
             last_file: 0,
@@ -291,6 +296,18 @@ impl Threads {
             });
         }
         let thread = &mut self[id];
+        if turn.shed {
+            // Nothing is known but whom it waited for in the end.
+            let mut unknown = vec![Span::new(started, resumed)];
+            if matches!(block.waker, Other::Thread(_)) {
+                thread.push(Span::new(stopped, woken), Activity::Blocked(block));
+                unknown = unknown[0].without(&[Span::new(stopped, woken)]);
+            }
+            let known_until = thread.shed.last().map_or(0, |last| last.end);
+            return thread
+                .shed
+                .extend(unknown.iter().filter(|span| span.start >= known_until));
+        }
         if block.target == Target::File {
             thread.last_file = block.key;
         }

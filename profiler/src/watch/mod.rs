@@ -132,15 +132,18 @@ impl Watcher {
         let from = self.settled_until.unwrap_or(coverage.from);
         let to = coverage.to.saturating_sub(SETTLING).max(from);
         self.settled_until = Some(to);
+        let since = self
+            .ring
+            .look_back(from)
+            .min(from.saturating_sub(LOOK_BACK));
         let recording = Recording {
-            records: self.ring.cut(from.saturating_sub(LOOK_BACK)),
-            skipped_bytes: 0,
+            focus: from..to,
+            ..self.ring.cut(since).into()
         };
-        for moment in
-            tokio::task::spawn_blocking(move || live::moments(&recording, from, to)).await?
-        {
+        for moment in tokio::task::spawn_blocking(move || live::moments(&recording)).await? {
             self.ledger.add(moment);
         }
+        capture::return_free_memory();
         let raised = self
             .alerts
             .as_mut()

@@ -6,9 +6,6 @@ mod families;
 mod forecasts;
 mod mixtures;
 mod pythons;
-#[allow(dead_code, unused_imports, reason = "only the writer is needed")]
-#[path = "../../../profiler/src/recording/mod.rs"]
-mod recording;
 mod traces;
 mod verdicts;
 

@@ -13,10 +13,10 @@ use std::path::Path;
 use serde_json::Value;
 use whyidle_tests::Rig;
 
-use crate::recording::{
+use crate::{Section, headline, table};
+use whyidle_tests::recording::{
     Batch, Call, Coverage, CudaCall, End, GpuReadings, Reading, State, Turn, Writer,
 };
-use crate::{Section, headline, table};
 
 const WINDOW: u64 = 200_000_000;
 const SILENCE: u64 = 1_000_000;

@@ -1,27 +1,12 @@
 //! When things break, the job goes on and the report says what is missing.
 
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use whyidle_tests::{Background, Rig, must_run, python, signal, stderr_of, wait_for};
+use whyidle_tests::{Background, Rig, collector_of, must_run, python, signal, stderr_of, wait_for};
 
 const STARVED: &str = "--load sleep:70";
-
-/// Its command line has the name of the recorder's socket, and that has the recorder's id.
-fn collector_of(recorder: u32) -> Option<i32> {
-    let socket = format!("collector\0whyidle-{recorder}-");
-    Path::new("/proc")
-        .read_dir()
-        .unwrap()
-        .flatten()
-        .find_map(|entry| {
-            let line = std::fs::read_to_string(entry.path().join("cmdline")).ok()?;
-            line.contains(&socket)
-                .then(|| entry.file_name().to_str()?.parse().ok())?
-        })
-}
 
 /// Whether the driver's code in the process differs from the file, as it does under a uprobe.
 fn is_probed(pid: i32) -> bool {

@@ -40,8 +40,6 @@ pub enum Subject {
 
 pub type Blame = (Cause, Subject);
 
-pub const LOST_EVENTS: Blame = unexplained("events were lost");
-
 const fn unexplained(reason: &'static str) -> Blame {
     (Cause::Unknown, Subject::Unexplained(reason))
 }
@@ -59,7 +57,16 @@ impl Judge<'_> {
     /// What the kernel imposed comes first, then the task that the thread was at, then its activity.
     pub fn blame(&self, piece: &Piece, gap: &Gap) -> Blame {
         let Some(segment) = &piece.segment else {
-            return unexplained("the chain of wake-ups could not be followed");
+            return unexplained(if piece.span.meets(&self.timeline.lossy) {
+                "events were lost"
+            } else if piece
+                .span
+                .meets(&self.timeline.threads[piece.chain.thread].shed)
+            {
+                "detail was shed in a storm of events"
+            } else {
+                "the chain of wake-ups could not be followed"
+            });
         };
         if let Some(peer) = self.peer(piece, segment) {
             return peer;

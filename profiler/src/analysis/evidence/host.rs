@@ -1,10 +1,10 @@
 //! Evidence about the host's CPUs and memory.
 
 use super::Describer;
-use crate::analysis::allowance::{allowance, cpus_of};
+use crate::analysis::allowance::allowance;
 use crate::analysis::report::{Allowance, Facts};
 use crate::analysis::tally::{Total, name_of};
-use crate::timeline::{Activity, Other};
+use crate::timeline::Other;
 use crate::units::{bytes, counted};
 
 impl Describer<'_> {
@@ -14,15 +14,7 @@ impl Describer<'_> {
 
     pub(super) fn rival(&self, rival: Other, total: &Total) -> (String, Facts) {
         let threads = &self.timeline.threads;
-        let segments = threads
-            .ids()
-            .filter(|&id| !threads[id].is_guest)
-            .flat_map(|id| threads[id].segments_in(self.window));
-        let runnable = segments.filter(|segment| !matches!(segment.activity, Activity::Blocked(_)));
-        let runnable: f64 = runnable
-            .map(|segment| segment.span.clip(self.window).len() as f64)
-            .sum();
-        let runnable_threads = runnable / self.window.len().max(1) as f64;
+        let runnable_threads = total.surroundings.runnable_threads();
         let usable_cpus = self.allowance_of(total).usable_cpus;
 
         let name = name_of(self.timeline, rival);
@@ -58,12 +50,7 @@ impl Describer<'_> {
     }
 
     pub(super) fn affinity(&self, total: &Total) -> (String, Facts) {
-        let mask = cpus_of(self.timeline, total.threads(), total.latest);
-        let idle_cpus = self
-            .timeline
-            .host
-            .idle_cpus(self.window, |cpu| !mask.contains(&cpu))
-            .unwrap_or(0.0);
+        let idle_cpus = total.surroundings.spare_cpus();
         let cpu_mask = self.allowance_of(total).cpu_mask;
         let summary = format!("confined to CPU {cpu_mask}, while {idle_cpus:.1} others sat idle");
         (

@@ -11,8 +11,7 @@ use super::blame::Subject;
 use super::report::{CauseReport, Evidence, Facts, Process};
 use super::roles::{Role, Roles};
 use super::tally::{Key, Tally, Total, name_of};
-use crate::recording::{Operation, Target};
-use crate::timeline::{Other, Span, ThreadId, Timeline, seconds};
+use crate::timeline::{Other, Span, ThreadId, Timeline};
 use crate::units::{counted, duration};
 
 pub use code::short as short_location;
@@ -24,7 +23,7 @@ pub struct Describer<'a> {
     pub timeline: &'a Timeline<'a>,
     pub roles: &'a Roles,
     pub window: Span,
-    pub launches: usize,
+    pub launches_per_second: f64,
     pub steps: usize,
 }
 
@@ -131,7 +130,7 @@ impl Describer<'_> {
         let (mut summary, facts) = match key.subject {
             Subject::Code => self.code(key, total, place_in_code),
             Subject::Launches => {
-                let per_second = self.launches as f64 / seconds(self.window.len().max(1));
+                let per_second = self.launches_per_second;
                 let summary = format!("gaps under 1 ms between launches, {per_second:.0} a second");
                 (summary, Facts::Launches { per_second })
             }
@@ -283,7 +282,9 @@ impl Describer<'_> {
                 )
             }
             _ => {
-                let per_step = self.handoffs_per_step();
+                let handoffs = total.surroundings.handoffs;
+                let per_step =
+                    (handoffs > 0 && self.steps > 0).then(|| handoffs as f64 / self.steps as f64);
                 let count = per_step.map_or(String::new(), |count| {
                     format!(", {} a step", counted(count.round(), "hand-off"))
                 });
@@ -293,18 +294,6 @@ impl Describer<'_> {
                 )
             }
         }
-    }
-
-    /// Each tensor's shared memory is fetched over a connection of its own.
-    fn handoffs_per_step(&self) -> Option<f64> {
-        let threads = &self.timeline.threads;
-        let wakes = threads.ids().flat_map(|id| &threads[id].wakes);
-        let connections = wakes.filter(|wake| {
-            (wake.ended.operation, wake.ended.target) == (Operation::Connect, Target::LocalSocket)
-                && (self.window.start..self.window.end).contains(&wake.time)
-        });
-        let count = connections.count();
-        (count > 0 && self.steps > 0).then(|| count as f64 / self.steps as f64)
     }
 }
 

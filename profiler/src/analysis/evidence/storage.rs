@@ -4,16 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Describer, MOST_LISTED, largest_first};
-use crate::analysis::latency::Distribution;
 use crate::analysis::report::{DiskCondition, DiskFacts, Facts, Share};
 use crate::analysis::storage::{Place, operation_name};
+use crate::analysis::surroundings::serves;
 use crate::analysis::tally::Total;
-use crate::recording::{Disk, DiskLimit, DiskRequest, Operation, Party};
-use crate::timeline::{Catalog, Nanos, Span, time};
+use crate::recording::{Disk, DiskLimit};
+use crate::timeline::Catalog;
 use crate::units::bytes;
 
-/// Smaller writes from the kernel are mostly the journal, which the job's own syncs fill.
-const BULK_WRITE: u32 = 256 << 10;
 /// These claim to rotate, whatever is under them.
 const VIRTUAL_DISKS: [&str; 5] = ["loop", "vd", "xvd", "nbd", "rbd"];
 
@@ -61,7 +59,7 @@ impl Describer<'_> {
         let disk = catalog
             .disks
             .get(&place.disk)
-            .filter(|_| !total.blocked.is_empty());
+            .filter(|_| total.waits.summary().is_some());
         let disk = disk.map(|disk| Box::new(self.disk(disk, total)));
         let operation = operation_name(place.operation);
 
@@ -104,54 +102,14 @@ impl Describer<'_> {
 
     fn disk(&self, disk: &Disk, total: &Total) -> DiskFacts {
         let catalog = &self.timeline.catalog;
-        let serves = |device| device == disk.device || disk.members.contains(&device);
-        let in_flight = |request: &DiskRequest| {
-            Span::new(
-                time(request.issued),
-                time(request.issued) + time(request.latency_ns),
-            )
-        };
-        let requests = self.timeline.records.disk_requests.iter();
-        let requests: Vec<_> = requests
-            .filter(|each| serves(each.disk) && !in_flight(each).clip(self.window).is_empty())
-            .collect();
-        let mut latencies = Distribution::default();
-        for request in &requests {
-            latencies.record(time(request.latency_ns));
-        }
-        let bytes_of = |chosen: &dyn Fn(&DiskRequest) -> bool| -> u64 {
-            requests
-                .iter()
-                .filter(|each| chosen(each))
-                .map(|each| u64::from(each.bytes))
-                .sum()
-        };
-        let all_bytes = bytes_of(&|_| true);
-        // Kernel threads issue the job's own requests too, so only a surplus is somebody else's.
-        let is_write = |request: &DiskRequest| {
-            request.operation() == Operation::Write && request.bytes >= BULK_WRITE
-        };
-        let threads = &self.timeline.threads;
-        let written = threads.ids().fold(0, |sum: u64, id| {
-            sum.saturating_add(threads[id].bytes_written_around(self.timeline.extent))
-        });
-        let flushed = bytes_of(&|each| each.issuer() == Party::Kernel && is_write(each));
-        let neighbours_bytes =
-            bytes_of(&|each| each.issuer() == Party::Outside) + flushed.saturating_sub(written);
-
-        let busy = Span::union(requests.iter().map(|each| in_flight(each)));
-        let waited = Span::union(total.blocked.iter().copied());
-        let waited_on_nothing: Nanos = waited
-            .iter()
-            .map(|wait| Span::total(&wait.without(&busy)))
-            .sum();
-        let is_held_back = waited_on_nothing * 2 > Span::total(&waited);
-        let limit = self.disk_limit(total, serves).filter(|_| is_held_back);
+        let used = &total.surroundings.disk;
+        let is_held_back = used.waited_on_nothing * 2.0 > used.waited;
+        let limit = self.disk_limit(total, disk).filter(|_| is_held_back);
         let condition = match limit {
             _ if self.timeline.start.sampled => DiskCondition::Unknown,
             Some(_) => DiskCondition::Throttled,
             None if is_held_back => DiskCondition::Unknown,
-            None if neighbours_bytes * 2 > all_bytes => DiskCondition::Neighbour,
+            None if used.neighbours_bytes * 2 > used.bytes => DiskCondition::Neighbour,
             None => DiskCondition::Slow,
         };
         let members: Vec<_> = disk
@@ -166,23 +124,22 @@ impl Describer<'_> {
             condition,
             limit: limit.map(|limit| format!("{}={}", limit.setting, limit.value)),
             limit_cgroup: limit.map(|limit| limit.cgroup.clone()),
-            requests: latencies.summary(),
-            bytes: all_bytes,
-            neighbours_bytes,
+            requests: used.latencies.summary(),
+            bytes: used.bytes,
+            neighbours_bytes: used.neighbours_bytes,
         }
     }
 
-    fn disk_limit(&self, total: &Total, serves: impl Fn(u32) -> bool) -> Option<&DiskLimit> {
-        let moment = total.blocked.last()?.start;
+    fn disk_limit(&self, total: &Total, disk: &Disk) -> Option<&DiskLimit> {
         let limits = total.threads().into_iter();
         let limits = limits.filter_map(|id| {
             self.timeline
                 .host
-                .limits(&self.timeline.threads, id, moment)
+                .limits(&self.timeline.threads, id, total.latest)
         });
         limits
             .flat_map(|limits| &limits.disks)
-            .find(|limit| serves(limit.disk))
+            .find(|limit| serves(disk, limit.disk))
     }
 }
 

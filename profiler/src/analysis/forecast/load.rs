@@ -83,11 +83,7 @@ pub fn measure(run: &Run) -> Load {
         let explainer = explainers
             .entry(thread)
             .or_insert_with(|| Explainer::new(run.timeline, run.roles));
-        explainer.explain(&Gap {
-            span,
-            thread,
-            within_burst: false,
-        })
+        explainer.explain(&Gap::new(span, thread))
     };
     let mut slices = Vec::new();
     for span in cut(run, alive) {
@@ -176,7 +172,7 @@ impl Slice {
             gpu_busy: seconds(span.len()),
             ..Self::default()
         };
-        for entry in run.attribution.entries_in(span) {
+        for entry in run.ledger.entries_in(span) {
             let books = if entry.is_loaders {
                 &mut slice.idle_for_loader
             } else {

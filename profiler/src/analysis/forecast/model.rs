@@ -50,11 +50,12 @@ impl Service {
 }
 
 impl Model {
-    pub fn speedup(&self, fix: Fix) -> f64 {
-        let slices = || self.load.slices.iter();
-        let after: f64 = slices().map(|slice| self.length(slice, fix)).sum();
-        let before: f64 = slices().map(|slice| slice.length).sum();
-        if after > 0.0 { before / after } else { 1.0 }
+    /// In seconds.
+    pub fn saving(&self, fix: Fix) -> f64 {
+        let slices = self.load.slices.iter();
+        slices
+            .map(|slice| slice.length - self.length(slice, fix))
+            .sum()
     }
 
     fn length(&self, slice: &Slice, fix: Fix) -> f64 {

@@ -2,6 +2,7 @@
 
 mod fit;
 mod queue;
+mod rests;
 mod signals;
 
 use super::report::Method;
@@ -9,10 +10,14 @@ use crate::timeline::{
     DriverWait, Launch, MILLISECOND, Nanos, SECOND, Span, ThreadId, Threads, Window,
 };
 use fit::Stretch;
+pub use rests::estimate_between;
 use signals::Signals;
 
 /// Launches closer together than this are one burst.
 const SILENCE: Nanos = MILLISECOND;
+/// Gaps that end this close together are explained as one.
+const RAPID: Nanos = MILLISECOND / 4;
+const LONGEST_FOLDED: Nanos = 4 * MILLISECOND;
 /// Long enough for NVML's windows to say what happened in it.
 const SHORTEST_EDGE: Nanos = SECOND / 2;
 
@@ -23,6 +28,37 @@ pub struct Gap {
     pub thread: ThreadId,
     /// The launch came hard on the heels of the one before.
     pub within_burst: bool,
+    /// Less than 1 where it stands for many tiny gaps.
+    pub idle_share: f64,
+}
+
+impl Gap {
+    pub fn new(span: Span, thread: ThreadId) -> Self {
+        Self {
+            span,
+            thread,
+            within_burst: false,
+            idle_share: 1.0,
+        }
+    }
+
+    pub fn idle_nanos(&self) -> f64 {
+        self.span.len() as f64 * self.idle_share
+    }
+
+    /// Gives false unless the two are close enough to have the same cause.
+    fn fold_in(&mut self, next: &Self) -> bool {
+        let span = Span::new(self.span.start, next.span.end);
+        let is_alike = self.within_burst
+            && self.thread == next.thread
+            && next.span.end - self.span.end < RAPID
+            && span.len() < LONGEST_FOLDED;
+        if is_alike {
+            self.idle_share = (self.idle_nanos() + next.idle_nanos()) / span.len() as f64;
+            self.span = span;
+        }
+        is_alike
+    }
 }
 
 pub struct Idle {
@@ -32,9 +68,11 @@ pub struct Idle {
     /// The parts of the window about which nothing is known.
     pub excluded: Vec<Span>,
     pub gaps: Vec<Gap>,
+    /// Where only NVML says how much was idle, and no launch says when.
+    pub unprobed: Vec<Window>,
     /// Busy time that NVML reported and no launch accounts for.
     pub foreign_work: Nanos,
-    pub without_nvml: Nanos,
+    pub without_nvml: Vec<Span>,
 }
 
 impl Idle {
@@ -44,8 +82,28 @@ impl Idle {
             window,
             excluded: Vec::new(),
             gaps: Vec::new(),
+            unprobed: Vec::new(),
             foreign_work: 0,
-            without_nvml: 0,
+            without_nvml: Vec::new(),
+        }
+    }
+
+    /// With nothing to go by but these windows.
+    pub fn of_windows(window: Span, windows: &[Window], missing: &[Span]) -> Self {
+        let inside = windows[window.overlapping(windows, |each| each.span)].iter();
+        let sound = inside.filter(|each| !each.span.meets(missing));
+        let unprobed: Vec<_> = sound
+            .map(|each| Window {
+                span: each.span.clip(window),
+                ..*each
+            })
+            .collect();
+        let excluded = window.without(&Span::union(unprobed.iter().map(|each| each.span)));
+        Self {
+            without_nvml: excluded.clone(),
+            excluded,
+            unprobed,
+            ..Self::of(Method::NvmlAlone, window)
         }
     }
 
@@ -60,6 +118,12 @@ impl Idle {
             (Span::new(self.window.end, watched.end), last.thread),
         ];
         for (edge, thread) in edges
+            .map(|(edge, thread)| {
+                (
+                    Span::new(edge.start.max(observed.known_from), edge.end),
+                    thread,
+                )
+            })
             .into_iter()
             .filter(|(edge, _)| edge.len() >= SHORTEST_EDGE)
         {
@@ -69,17 +133,13 @@ impl Idle {
                 let inside = window.span.clip(edge).len();
                 (read + inside, idle + (1.0 - window.busy) * inside as f64)
             });
-            if read * 2 < edge.len() || !edge.overlapping(observed.missing, |&hole| hole).is_empty()
-            {
+            if read * 2 < edge.len() || edge.meets(observed.missing) {
                 continue;
             }
             let idle = (idle / read as f64 * edge.len() as f64) as Nanos;
             let span = Span::new(edge.end - idle, edge.end).clip(edge);
-            self.gaps.extend((idle > 0).then_some(Gap {
-                span,
-                thread,
-                within_burst: false,
-            }));
+            self.gaps
+                .extend((idle > 0).then_some(Gap::new(span, thread)));
             self.window = Span::new(
                 self.window.start.min(edge.start),
                 self.window.end.max(edge.end),
@@ -90,45 +150,56 @@ impl Idle {
 }
 
 /// What one GPU was given, and what NVML made of it.
+#[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub threads: &'a Threads,
     pub launches: &'a [Launch],
     pub waits: &'a [DriverWait],
     pub windows: &'a [Window],
     pub missing: &'a [Span],
+    pub known_from: Nanos,
     pub recorded_until: Nanos,
 }
 
 /// Gives nothing without a launch.
-pub fn estimate(observed: &Observed) -> Option<Idle> {
+fn estimate(observed: &Observed) -> Option<Idle> {
     let (first, last) = (observed.launches.first()?, observed.launches.last()?);
     let signals = Signals::new(observed);
     let horizon = horizon(observed, last.time.max(signals.held_until()));
-    let stretches = stretches(observed, Span::new(first.time, horizon));
+    let stretches = stretches(
+        observed,
+        Span::new(first.time.max(observed.known_from), horizon),
+    );
     let fitted = fit::fit(&signals, &stretches, observed.launches.len());
 
     let after_last_launch = fitted.idle_before[observed.launches.len()] as Nanos;
     let window = Span::new(first.time, (horizon - after_last_launch).max(last.time));
     let unread = stretches.iter().filter(|stretch| stretch.busy.is_none());
     let unread = Span::union(unread.map(|stretch| stretch.span.clip(window)));
-    let without_nvml = Span::total(&unread);
+
     let has_nvml = stretches.iter().any(|stretch| stretch.busy.is_some());
     let probes_suffice = signals.cost_by_waits().is_some();
     let unknowable = unread
-        .into_iter()
+        .iter()
+        .copied()
         .filter(|span| !probes_suffice && span.len() > SECOND);
     let missing = observed.missing.iter().map(|span| span.clip(window));
     let excluded = Span::union(unknowable.chain(missing));
 
-    let mut gaps = Vec::new();
+    let mut gaps: Vec<Gap> = Vec::new();
     for (pair, &idle) in observed.launches.windows(2).zip(&fitted.idle_before[1..]) {
         let (before, launch) = (pair[0], pair[1]);
         let idle = Span::new((launch.time - idle as Nanos).max(before.time), launch.time);
-        gaps.extend(idle.without(&excluded).into_iter().map(|span| Gap {
-            span,
-            thread: launch.thread,
+        let gap = |span| Gap {
             within_burst: launch.time - before.time < SILENCE,
-        }));
+            ..Gap::new(span, launch.thread)
+        };
+        if idle.meets(&excluded) {
+            gaps.extend(idle.without(&excluded).into_iter().map(gap));
+        } else if !idle.is_empty() && !gaps.last_mut().is_some_and(|last| last.fold_in(&gap(idle)))
+        {
+            gaps.push(gap(idle));
+        }
     }
     let method = match (has_nvml, probes_suffice) {
         (true, _) => Method::QueueFittedToNvml,
@@ -141,7 +212,8 @@ pub fn estimate(observed: &Observed) -> Option<Idle> {
         excluded,
         gaps,
         foreign_work: fitted.foreign_work as Nanos,
-        without_nvml,
+        without_nvml: unread,
+        unprobed: Vec::new(),
     })
 }
 
@@ -172,11 +244,7 @@ fn stretches(observed: &Observed, span: Span) -> Vec<Stretch> {
     let mut read = Vec::new();
     for index in span.overlapping(windows, |window| window.span) {
         let window = windows[index];
-        if !window
-            .span
-            .overlapping(observed.missing, |&hole| hole)
-            .is_empty()
-        {
+        if window.span.meets(observed.missing) {
             continue;
         }
         let inside = window.span.clip(span);

@@ -4,11 +4,13 @@ mod ledger;
 
 use std::collections::BTreeMap;
 
-use super::gpu::{Account, POWER_REASONS, THERMAL_REASONS};
-use super::report::{GpuReport, Process, Verdict};
-use super::{Cause, analyse_with};
+use super::Cause;
+use super::account::{Account, Scene};
+use super::digest::{Digest, Wanted};
+use super::report::{Process, Verdict};
+use super::usage::Throttling;
 use crate::recording::Recording;
-use crate::timeline::{Gpu, Nanos, Span, Timeline, seconds};
+use crate::timeline::{Gpu, Span, Timeline, seconds};
 pub use ledger::{GpuLedger, Ledger};
 
 /// One GPU during one stretch of time. Times are seconds.
@@ -61,26 +63,41 @@ impl Moment {
     }
 }
 
-/// The recording should reach some seconds beyond the stretch on both sides.
-pub fn moments(recording: &Recording, from: u64, to: u64) -> Vec<Moment> {
-    let span = Span::new(from as Nanos, to as Nanos);
-    let (_, moments) = analyse_with(recording, |timeline, accounts, reports| {
-        let mut moments: Vec<_> = timeline
-            .gpus
-            .iter()
-            .map(|gpu| unexplained(gpu, span))
-            .collect();
-        for (account, report) in accounts.iter().zip(reports) {
-            if let Some(moment) = moments.iter_mut().find(|moment| moment.uuid == report.uuid) {
-                explain(moment, timeline, account, report, span);
-            }
+/// Of the recording's focus, which it should reach some seconds beyond on both sides.
+pub fn moments(recording: &Recording) -> Vec<Moment> {
+    let timeline = &Timeline::new(recording);
+    let (digest, roles) = Digest::of(
+        timeline,
+        Wanted {
+            forecasts: false,
+            picture: None,
+        },
+    );
+    let mut moments: Vec<_> = timeline
+        .gpus
+        .iter()
+        .map(|gpu| unexplained(gpu, timeline.focus))
+        .collect();
+    for (device, account) in &digest.accounts {
+        if let Some(moment) = moments
+            .iter_mut()
+            .find(|moment| device.uuid() == Some(&moment.uuid))
+        {
+            explain(
+                moment,
+                Scene {
+                    timeline,
+                    roles: &roles,
+                },
+                account,
+            );
         }
-        moments
-    });
+    }
     moments
 }
 
 fn unexplained(gpu: &Gpu, span: Span) -> Moment {
+    let throttling = Throttling::of(gpu, span);
     Moment {
         uuid: gpu.uuid.clone(),
         name: gpu.name.clone(),
@@ -93,36 +110,30 @@ fn unexplained(gpu: &Gpu, span: Span) -> Moment {
             .held
             .as_ref()
             .map_or(0.0, |held| seconds(Span::total(&span.without(held)))),
-        thermal: seconds(gpu.time_under(THERMAL_REASONS, span)),
-        power: seconds(gpu.time_under(POWER_REASONS, span)),
+        thermal: throttling.thermal_s,
+        power: throttling.power_s,
         idle: BTreeMap::new(),
         evidence: BTreeMap::new(),
         processes: Vec::new(),
     }
 }
 
-fn explain(
-    moment: &mut Moment,
-    timeline: &Timeline,
-    account: &Account,
-    report: &GpuReport,
-    span: Span,
-) {
-    let idle = &account.measured.idle;
-    if report.idle_s.is_some() {
-        moment.measured = seconds(Span::total(&span.clip(idle.window).without(&idle.excluded)));
-        moment.idle = account.measured.attribution.seconds_by_cause(span);
+fn explain(moment: &mut Moment, scene: Scene, account: &Account) {
+    let timeline = scene.timeline;
+    moment.measured = seconds(account.sums.measured);
+    for each in account.describer(scene).causes(&account.tally) {
+        moment.idle.insert(each.cause, each.seconds);
+        moment.evidence.extend(
+            each.evidence
+                .into_iter()
+                .next()
+                .map(|first| (each.cause, first.summary)),
+        );
     }
-    let summaries = report
-        .causes
-        .iter()
-        .filter_map(|each| Some((each.cause, each.evidence.first()?.summary.clone())));
-    moment.evidence = summaries.collect();
     let living = account
-        .placement
         .processes
         .iter()
-        .filter(|&&id| !timeline.threads[id].life().clip(span).is_empty());
+        .filter(|&&id| !timeline.threads[id].life().clip(timeline.focus).is_empty());
     moment.processes = living
         .map(|&id| super::gpu::process(timeline, id))
         .collect();

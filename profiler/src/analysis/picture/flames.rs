@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use crate::analysis::account::{Account, Scene};
 use crate::analysis::blame::Subject;
 use crate::analysis::evidence::short_location;
-use crate::analysis::gpu::Account;
 use crate::analysis::report::Facts;
 
 /// They add up to the idle time. Beyond the `most` costliest, a stack is cut down to its cause.
-pub fn stacks(account: &Account, most: usize) -> Vec<(Vec<String>, f64)> {
-    let (timeline, catalog) = (account.timeline, &account.timeline.catalog);
-    let describer = account.describer(account.measured.idle.window);
+pub fn stacks(scene: Scene, account: &Account, most: usize) -> Vec<(Vec<String>, f64)> {
+    let (timeline, catalog) = (scene.timeline, &scene.timeline.catalog);
+    let describer = account.describer(scene);
     let mut stacks: BTreeMap<Vec<String>, f64> = BTreeMap::new();
-    for (key, total) in &account.measured.attribution.tally.totals {
+    for (key, total) in &account.tally.totals {
         let waited_for = match (key.subject, describer.evidence(key, total, 0).facts) {
             (
                 _,

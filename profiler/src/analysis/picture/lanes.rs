@@ -1,9 +1,9 @@
 //! Each thread's state over time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{Grain, Lane, State, WakeUp};
-use crate::analysis::gpu::Account;
+use crate::analysis::account::Account;
 use crate::analysis::storage;
 use crate::recording::{Operation, Target};
 use crate::timeline::{Activity, Nanos, Segment, Span, ThreadId, Timeline, seconds};
@@ -11,105 +11,146 @@ use crate::timeline::{Activity, Nanos, Segment, Span, ThreadId, Timeline, second
 const LANES_ON_A_PAGE: usize = 160;
 const RUNS_ON_A_PAGE: usize = 300_000;
 
+type Runs = Vec<(Span, State)>;
+
+/// The threads' states so far, before any lanes are chosen.
+#[derive(Default)]
+pub struct Sketch {
+    runs: BTreeMap<ThreadId, Runs>,
+    /// When, by whom and of whom.
+    wakes: Vec<(Nanos, ThreadId, ThreadId)>,
+}
+
+impl Sketch {
+    pub fn of(timeline: &Timeline, grain: Grain) -> Self {
+        let mut sketch = Self::default();
+        for id in timeline.threads.ids() {
+            let thread = &timeline.threads[id];
+            let segments = thread.segments_in(timeline.focus).iter();
+            let runs = joined(segments.map(|segment| {
+                (
+                    segment.span.clip(timeline.focus),
+                    state_of(timeline, segment),
+                )
+            }));
+            if !runs.is_empty() {
+                sketch.runs.insert(id, runs);
+            }
+            let wakes = thread
+                .wakes
+                .iter()
+                .filter(|wake| grain == Grain::Exact && timeline.focus.contains(wake.time));
+            sketch
+                .wakes
+                .extend(wakes.map(|wake| (wake.time, id, wake.thread)));
+        }
+        sketch
+    }
+
+    pub fn merge(&mut self, later: Self, grain: Option<Grain>) {
+        self.wakes.extend(later.wakes);
+        let all = || self.runs.values().flatten();
+        if grain != Some(Grain::Exact)
+            && self.runs.values().map(Vec::len).sum::<usize>() > 2 * RUNS_ON_A_PAGE
+        {
+            let covered: f64 = all().map(|(span, _)| span.len() as f64).sum();
+            let width = (covered / RUNS_ON_A_PAGE as f64) as Nanos + 1;
+            for runs in self.runs.values_mut() {
+                *runs = coarsen(runs, width);
+            }
+        }
+        for (id, runs) in later.runs {
+            self.runs.entry(id).or_default().extend(runs);
+        }
+    }
+}
+
+fn joined(runs: impl Iterator<Item = (Span, State)>) -> Runs {
+    let mut joined = Runs::new();
+    for (span, state) in runs {
+        match joined.last_mut() {
+            Some(last) if (last.0.end, last.1) == (span.start, state) => last.0.end = span.end,
+            _ => joined.push((span, state)),
+        }
+    }
+    joined
+}
+
 /// Also gives the wake-ups, and the number of threads that were left out.
 pub fn draw(
     timeline: &Timeline,
     accounts: &[Account],
+    mut sketch: Sketch,
     grain: Grain,
 ) -> (Vec<Lane>, Vec<WakeUp>, usize) {
     let (threads, origin) = (&timeline.threads, timeline.extent.start);
-    let mut ids: Vec<_> = threads
-        .ids()
-        .filter(|&id| !threads[id].segments.is_empty())
-        .collect();
+    let mut ids: Vec<_> = sketch.runs.keys().copied().collect();
     let (count, mut most_runs) = (ids.len(), usize::MAX);
     if let Grain::Page(recordings) = grain {
-        ids = most_telling(
-            timeline,
-            accounts,
-            ids,
-            (LANES_ON_A_PAGE / recordings).max(1),
-        );
+        ids = most_telling(accounts, &sketch, (LANES_ON_A_PAGE / recordings).max(1));
         most_runs = RUNS_ON_A_PAGE / recordings / ids.len().max(1);
     }
     ids.sort_by_key(|&id| (threads[id].process, id));
     let lane = |&id: &ThreadId| {
         let (thread, process) = (&threads[id], &threads[threads[id].process]);
-        let exact = thread
-            .segments
-            .iter()
-            .map(|segment| (segment.span, state_of(timeline, segment)));
-        let runs = if thread.segments.len() > most_runs {
-            coarsen(exact, timeline.extent, most_runs)
-        } else {
-            exact.collect()
-        };
-        let mut runs: Vec<_> = runs
-            .into_iter()
-            .map(|(span, state)| (span.start - origin, span.end - origin, state))
-            .collect();
-        runs.dedup_by(|next, kept| {
-            let goes_on = (kept.1, kept.2) == (next.0, next.2);
-            kept.1 = if goes_on { next.1 } else { kept.1 };
-            goes_on
-        });
+        let mut runs = sketch.runs.remove(&id).unwrap_or_default();
+        if runs.len() > most_runs {
+            runs = runs
+                .into_iter()
+                .map(|(span, state)| (span.clip(timeline.extent), state))
+                .collect();
+            runs = coarsen(&runs, timeline.extent.len() / most_runs.max(1) as Nanos + 1);
+        }
         Lane {
             pid: process.tid,
             tid: thread.tid,
             name: thread.name.clone(),
             process_name: process.name.clone(),
-            runs,
+            runs: runs
+                .into_iter()
+                .map(|(span, state)| (span.start - origin, span.end - origin, state))
+                .collect(),
         }
     };
+    let lanes = ids.iter().map(lane).collect();
     let lane_of: HashMap<_, _> = ids.iter().copied().zip(0..).collect();
-    let wakes_by = |(from, &id): (usize, &ThreadId)| {
-        let lane_of = &lane_of;
-        threads[id].wakes.iter().filter_map(move |wake| {
-            Some(WakeUp {
-                time: wake.time - origin,
-                from,
-                to: *lane_of.get(&wake.thread)?,
-            })
+    let wake_up = |(time, from, to): (Nanos, _, _)| {
+        Some(WakeUp {
+            time: time - origin,
+            from: *lane_of.get(&from)?,
+            to: *lane_of.get(&to)?,
         })
     };
-    let wakes = ids
-        .iter()
-        .enumerate()
-        .filter(|_| grain == Grain::Exact)
-        .flat_map(wakes_by)
-        .collect();
-    (ids.iter().map(lane).collect(), wakes, count - ids.len())
+    (
+        lanes,
+        sketch.wakes.into_iter().filter_map(wake_up).collect(),
+        count - ids.len(),
+    )
 }
 
 /// Those on the costliest chains, and then the busiest. A thread that did next to nothing is left out.
-fn most_telling(
-    timeline: &Timeline,
-    accounts: &[Account],
-    ids: Vec<ThreadId>,
-    most: usize,
-) -> Vec<ThreadId> {
+fn most_telling(accounts: &[Account], sketch: &Sketch, most: usize) -> Vec<ThreadId> {
     const LEAST_SHARE: f64 = 0.002;
     let mut weights: HashMap<ThreadId, f64> = HashMap::new();
     let totals = accounts
         .iter()
-        .flat_map(|account| account.measured.attribution.tally.totals.values());
+        .flat_map(|account| account.tally.totals.values());
     for (chain, seconds) in totals.flat_map(|total| &total.seconds_by_chain) {
         for &id in chain {
             *weights.entry(id).or_default() += seconds;
         }
     }
-    let weigh = |id: ThreadId| {
-        let running = timeline.threads[id]
-            .segments
+    let weigh = |(&id, runs): (&ThreadId, &Runs)| {
+        let running = runs
             .iter()
-            .filter(|segment| matches!(segment.activity, Activity::Running { .. }));
+            .filter(|(_, state)| matches!(state, State::Running | State::InDriver));
         (
             weights.get(&id).unwrap_or(&0.0)
-                + seconds(running.map(|segment| segment.span.len()).sum()),
+                + running.map(|(span, _)| seconds(span.len())).sum::<f64>(),
             id,
         )
     };
-    let mut weighed: Vec<_> = ids.into_iter().map(weigh).collect();
+    let mut weighed: Vec<_> = sketch.runs.iter().map(weigh).collect();
     weighed.sort_by(|a, b| b.0.total_cmp(&a.0));
     let least = weighed
         .first()
@@ -139,16 +180,11 @@ fn state_of(timeline: &Timeline, segment: &Segment) -> State {
 }
 
 /// Each bin takes the state that is most behind its true total, so that shares stay true.
-fn coarsen(
-    exact: impl Iterator<Item = (Span, State)>,
-    whole: Span,
-    bins: usize,
-) -> Vec<(Span, State)> {
-    let width = whole.len() / bins.max(1) as Nanos + 1;
+fn coarsen(exact: &Runs, width: Nanos) -> Runs {
     let mut owed = [0; State::ALL.len()];
     let mut runs = Vec::new();
     let mut reached = Nanos::MIN;
-    for (span, state) in exact.map(|(span, state)| (span.clip(whole), state)) {
+    for &(span, state) in exact {
         owed[state as usize] += span.len();
         reached = reached.max(span.end - owed.iter().sum::<Nanos>());
         while span.end - reached >= width {
@@ -161,5 +197,5 @@ fn coarsen(
             reached += width;
         }
     }
-    runs
+    joined(runs.into_iter())
 }

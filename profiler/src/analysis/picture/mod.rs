@@ -5,11 +5,12 @@ mod lanes;
 mod slices;
 
 use super::Cause;
+use super::account::{Account, Scene};
 use super::blame::Subject;
-use super::gpu::Account;
 use super::report::GpuReport;
 use super::tally::Total;
-use crate::timeline::{Nanos, Timeline};
+use crate::timeline::Nanos;
+pub(super) use lanes::Sketch;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Grain {
@@ -119,31 +120,33 @@ pub struct WakeUp {
 }
 
 pub(super) fn draw(
-    timeline: &Timeline,
+    scene: Scene,
     accounts: &[Account],
     gpus: &[GpuReport],
+    sketch: Sketch,
     grain: Grain,
 ) -> Picture {
     const SLICES_ON_A_PAGE: usize = 48_000;
     const STACKS_ON_A_PAGE: usize = 4000;
+    let timeline = scene.timeline;
     let origin = timeline.extent.start;
     let share = |whole: usize| match grain {
         Grain::Exact => usize::MAX,
         Grain::Page(recordings) => (whole / recordings / accounts.len()).max(1),
     };
     let draw_gpu = |(account, gpu): (&Account, &GpuReport)| {
-        let window = account.measured.idle.window;
-        let (slices, stories) = slices::cut(account, origin, share(SLICES_ON_A_PAGE));
+        let window = account.window;
+        let (slices, stories) = slices::cut(scene, account, origin, share(SLICES_ON_A_PAGE));
         GpuPicture {
             label: gpu.label(),
             window: [window.start - origin, window.end - origin],
             slices,
             stories,
-            stacks: flames::stacks(account, share(STACKS_ON_A_PAGE)),
-            histograms: histograms(account),
+            stacks: flames::stacks(scene, account, share(STACKS_ON_A_PAGE)),
+            histograms: histograms(scene, account),
         }
     };
-    let (lanes, wakes, lanes_left_out) = lanes::draw(timeline, accounts, grain);
+    let (lanes, wakes, lanes_left_out) = lanes::draw(timeline, accounts, sketch, grain);
     Picture {
         host: timeline.start.host.clone(),
         length: timeline.extent.len(),
@@ -155,14 +158,14 @@ pub(super) fn draw(
 }
 
 /// Of the waits for storage that cost the most idle time.
-fn histograms(account: &Account) -> Vec<Histogram> {
+fn histograms(scene: Scene, account: &Account) -> Vec<Histogram> {
     const MOST: usize = 4;
-    let describer = account.describer(account.measured.idle.window);
-    let totals = account.measured.attribution.tally.totals.iter();
+    let describer = account.describer(scene);
+    let totals = account.tally.totals.iter();
     let mut totals: Vec<_> = totals
         .filter(|(key, total)| {
             matches!(key.subject, Subject::Storage(_) | Subject::Peer(_))
-                && !total.blocked.is_empty()
+                && total.waits.summary().is_some()
         })
         .collect();
     totals.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Slice, Story};
-use crate::analysis::attribution::Entry;
+use crate::analysis::account::{Account, Scene};
 use crate::analysis::blame::{Blame, Subject};
 use crate::analysis::evidence::short_location;
-use crate::analysis::gpu::Account;
 use crate::analysis::roles::Role;
 use crate::analysis::stack_kind;
 use crate::analysis::tally::name_of;
@@ -16,56 +15,60 @@ use crate::timeline::{Activity, Nanos};
 const DEEPEST_STACK: usize = 6;
 
 /// Gives about `most` slices at most, and the stories that they point to.
-pub fn cut(account: &Account, origin: Nanos, most: usize) -> (Vec<Slice>, Vec<Story>) {
-    let window = account.measured.idle.window;
-    let entries = account.measured.attribution.entries_in(window);
+pub fn cut(
+    scene: Scene,
+    account: &Account,
+    origin: Nanos,
+    most: usize,
+) -> (Vec<Slice>, Vec<Story>) {
+    let window = account.window;
+    let entries = &account.ledger.0;
     let gaps = entries.chunk_by(|a, b| a.gap == b.gap).count();
     let bin = if gaps > most {
         window.len() / (most as Nanos / 2).max(1) + 1
     } else {
         1
     };
-    // A long gap keeps a slice to itself.
-    let is_together = |a: &Entry, b: &Entry| {
-        a.gap == b.gap || a.gap.start / bin == b.gap.start / bin && b.gap.len() < bin
-    };
     let (mut stories, mut known) = (Vec::new(), HashMap::new());
-    let slices = entries.chunk_by(is_together).map(|entries| {
-        let mut by_cause = BTreeMap::new();
-        for entry in entries {
-            *by_cause.entry(entry.cause).or_insert(0.0) += entry.seconds;
-        }
-        let mut causes: Vec<_> = by_cause.into_iter().collect();
-        causes.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let largest = entries
-            .iter()
-            .filter(|entry| entry.cause == causes[0].0)
-            .max_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        let story = largest
-            .and_then(|entry| entry.clue.as_deref())
-            .and_then(|clue| {
-                // Each batch may be another file, and the page has room for only so many.
-                let story = tell(account, clue, stories.len() < most / 8);
-                if !known.contains_key(&story) && stories.len() <= most / 4 {
-                    known.insert(story.clone(), stories.len());
-                    stories.push(story.clone());
-                }
-                known.get(&story).copied()
-            });
-        Slice {
-            start: entries[0].gap.start - origin,
-            end: entries[entries.len() - 1].gap.end - origin,
-            causes,
-            story,
-        }
-    });
+    let slices = entries
+        .chunk_by(|a, b| a.shares_bin_with(b, bin))
+        .map(|entries| {
+            let mut by_cause = BTreeMap::new();
+            for entry in entries {
+                *by_cause.entry(entry.cause).or_insert(0.0) += entry.seconds;
+            }
+            let mut causes: Vec<_> = by_cause.into_iter().collect();
+            causes.sort_by(|a, b| b.1.total_cmp(&a.1));
+            let largest = entries
+                .iter()
+                .filter(|entry| entry.cause == causes[0].0)
+                .max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+            let story = largest
+                .and_then(|entry| entry.clue.as_deref())
+                .and_then(|clue| {
+                    // Each batch may be another file, and the page has room for only so many.
+                    let story = tell(scene, clue, stories.len() < most / 8);
+                    if !known.contains_key(&story) && stories.len() <= most / 4 {
+                        known.insert(story.clone(), stories.len());
+                        stories.push(story.clone());
+                    }
+                    known.get(&story).copied()
+                });
+            Slice {
+                start: entries[0].gap.start - origin,
+                end: entries[entries.len() - 1].gap.end - origin,
+                causes,
+                story,
+            }
+        });
     (slices.collect(), stories)
 }
 
-fn tell(account: &Account, ((cause, subject), piece): &(Blame, Piece), names_file: bool) -> Story {
-    let Account {
-        timeline, roles, ..
-    } = account;
+fn tell(
+    Scene { timeline, roles }: Scene,
+    ((cause, subject), piece): &(Blame, Piece),
+    names_file: bool,
+) -> Story {
     let catalog = &timeline.catalog;
     let name = |id| match roles.of(id) {
         Role::Trainer => format!("{} (trainer)", timeline.threads[id].name),

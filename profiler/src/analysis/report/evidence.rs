@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Process;
 use crate::analysis::Cause;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CauseReport {
     pub cause: Cause,
@@ -14,7 +14,7 @@ pub struct CauseReport {
     pub evidence: Vec<Evidence>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Evidence {
     /// For people. Scripts should read the other keys.
@@ -30,7 +30,7 @@ pub struct Evidence {
     pub native: Vec<Native>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Function {
     #[allow(clippy::struct_field_names, reason = "it is a JSON key")]
@@ -42,7 +42,7 @@ pub struct Function {
     pub stack: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Native {
     pub library: String,
@@ -50,7 +50,7 @@ pub struct Native {
     pub seconds: f64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Facts {
@@ -116,14 +116,14 @@ pub enum Facts {
     Unexplained,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Share {
     pub path: String,
     pub seconds: f64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DiskFacts {
     pub name: String,

@@ -46,10 +46,17 @@ pub struct Capture {
     pub mode: Mode,
     pub device: &'static str,
     pub lost_events: u64,
+    /// The threads' time in storms of events that were not recorded one by one.
+    pub shed_s: f64,
     pub truncated: bool,
     pub warnings: Vec<String>,
     pub probes: Vec<ProbeHits>,
+    /// The CPU time of whyidle's own processes.
     pub profiler_cpu_s: Option<f64>,
+    /// The CPU time in its probes, most of it on the job's threads.
+    pub probes_cpu_s: Option<f64>,
+    /// The most that its processes and kernel maps held on one node, without the page cache.
+    pub profiler_memory_bytes: Option<u64>,
 }
 
 impl Capture {
@@ -59,10 +66,11 @@ impl Capture {
         self.lost_events = self.lost_events.saturating_add(other.lost_events);
         self.truncated |= other.truncated;
         self.warnings.extend(other.warnings);
-        self.profiler_cpu_s = self
-            .profiler_cpu_s
-            .zip(other.profiler_cpu_s)
-            .map(|(own, theirs)| own + theirs);
+        self.shed_s += other.shed_s;
+        let sum = |own: Option<f64>, theirs: Option<f64>| Some(own? + theirs?);
+        self.profiler_cpu_s = sum(self.profiler_cpu_s, other.profiler_cpu_s);
+        self.probes_cpu_s = sum(self.probes_cpu_s, other.probes_cpu_s);
+        self.profiler_memory_bytes = self.profiler_memory_bytes.max(other.profiler_memory_bytes);
         for probe in other.probes {
             match self
                 .probes
@@ -141,6 +149,8 @@ pub struct GpuReport {
     pub method: Method,
     pub startup_s: f64,
     pub window_s: f64,
+    /// The part of `window_s` in which no launches were watched, so that causes are inferred.
+    pub unprobed_s: f64,
     /// Absent when neither NVML nor the probes could measure it.
     pub idle_s: Option<f64>,
     /// The part of `idle_s` between launches less than 1 ms apart.
@@ -194,8 +204,8 @@ impl GpuReport {
     }
 }
 
-/// How idle time was measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// How idle time was measured, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Method {
     #[serde(rename = "queue+nvml")]
@@ -304,7 +314,7 @@ pub struct Phase {
     pub verdict: Verdict,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Stall {
     pub start_s: f64,
@@ -317,7 +327,7 @@ pub struct Stall {
 }
 
 /// What the job may use, beside what the node has.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Allowance {
     pub node_cpus: usize,

@@ -151,6 +151,16 @@ impl Script {
         }
     }
 
+    /// The trainer launches tiny kernels, too slowly to keep the GPU more than half busy.
+    pub fn trickle(&mut self, kernels: u64) {
+        for _ in 0..kernels {
+            let start = self.now(TRAINER).max(self.busy_until());
+            self.kernels.push((start, start + 50_000));
+            self.call(Call::Launch, 0);
+            self.run(TRAINER, 90_000);
+        }
+    }
+
     fn call(&mut self, call: Call, symbol: u32) {
         self.records.cuda_calls.push(CudaCall {
             tid: TRAINER,

@@ -2,15 +2,15 @@
 
 use std::ffi::CString;
 use std::num::NonZeroU32;
-use std::os::fd::OwnedFd;
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
 use super::bulk_uprobe::BulkUprobe;
-use super::cuda_symbols::Symbol;
+use super::cuda_symbols::{Symbol, Symbols};
 use super::probes::{OBJECT, program};
 
 const ON_CALL: &str = "cuda_call";
@@ -19,10 +19,9 @@ const ON_RETURN: &str = "cuda_return";
 pub const ONE_BY_ONE_VARIABLE: &str = "WHYIDLE_SINGLE_UPROBES";
 
 /// Dropping it removes the probes.
-#[derive(Default)]
-pub struct Links {
-    bulk: Vec<OwnedFd>,
-    single: Vec<UProbeLink>,
+pub struct Link {
+    pub symbols: Symbols,
+    _handle: Box<dyn Send>,
 }
 
 pub struct CudaProbes {
@@ -49,31 +48,50 @@ impl CudaProbes {
         Ok(Self { programs, in_use })
     }
 
-    pub fn attach(&mut self, path: &str, symbols: &[(Symbol, u64)], pid: u32) -> Result<Links> {
+    /// Launches get links of their own, so that they can be removed alone.
+    pub fn attach(&mut self, path: &str, symbols: &[(Symbol, u64)], pid: u32) -> Result<Vec<Link>> {
         let scope = UProbeScope::OneProcess(NonZeroU32::new(pid).context("no process")?);
-        let mut links = Links::default();
+        let mut links = Vec::new();
         for (name, bulk) in &self.in_use {
-            let points: Vec<_> = symbols
+            let wanted = symbols
                 .iter()
-                .filter(|(symbol, _)| *name == ON_CALL || symbol.may_wait())
-                .map(|&(symbol, offset)| (offset, symbol.cookie()))
-                .collect();
-            if let Some(bulk) = bulk.as_ref().filter(|_| !points.is_empty()) {
-                links
-                    .bulk
-                    .push(bulk.attach(&CString::new(path)?, &points, pid)?);
+                .filter(|(symbol, _)| *name == ON_CALL || symbol.may_wait());
+            if let Some(bulk) = bulk {
+                let groups: (Vec<_>, Vec<_>) =
+                    wanted.partition(|(symbol, _)| symbol.only_submits());
+                for group in [groups.0, groups.1]
+                    .iter()
+                    .filter(|group| !group.is_empty())
+                {
+                    let points: Vec<_> = group
+                        .iter()
+                        .map(|&&(symbol, offset)| (offset, symbol.cookie()))
+                        .collect();
+                    links.push(Link {
+                        symbols: group.iter().map(|&&(symbol, _)| symbol).collect(),
+                        _handle: Box::new(bulk.attach(&CString::new(path)?, &points, pid)?),
+                    });
+                }
                 continue;
             }
             let probe: &mut UProbe = program(&mut self.programs, name)?;
-            for (offset, cookie) in points {
+            for &(symbol, offset) in wanted {
                 let point = UProbeAttachPoint {
                     location: offset.into(),
-                    cookie: Some(cookie),
+                    cookie: Some(symbol.cookie()),
                 };
                 let link = probe.attach(point, path, scope)?;
-                links.single.push(probe.take_link(link)?);
+                links.push(Link {
+                    symbols: symbol.into(),
+                    _handle: Box::new(probe.take_link(link)?),
+                });
             }
         }
         Ok(links)
     }
+}
+
+/// The kernel takes its time over removing a uprobe.
+pub fn remove(links: Vec<Link>) -> JoinHandle<()> {
+    std::thread::spawn(move || drop(links))
 }

@@ -41,7 +41,56 @@ const VARIANTS: usize = PER_THREAD.len() + 1;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Symbol(u32);
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Symbols(u64);
+
+const _: () = assert!(FUNCTIONS.len() * VARIANTS <= u64::BITS as usize);
+
+impl Symbols {
+    #[cfg(test)]
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub fn launches() -> Self {
+        let all = (0..).map_while(Symbol::from_id);
+        all.filter(|symbol| symbol.only_submits()).collect()
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn has(self, symbol: Symbol) -> bool {
+        !self.and(symbol.into()).is_empty()
+    }
+}
+
+impl From<Symbol> for Symbols {
+    fn from(symbol: Symbol) -> Self {
+        Self(1 << symbol.0)
+    }
+}
+
+impl FromIterator<Symbol> for Symbols {
+    fn from_iter<I: IntoIterator<Item = Symbol>>(symbols: I) -> Self {
+        symbols.into_iter().map(Self::from).fold(Self(0), Self::or)
+    }
+}
+
 impl Symbol {
+    pub const LAUNCH: Self = Self(0);
+
     pub fn from_id(id: u32) -> Option<Self> {
         ((id as usize) < FUNCTIONS.len() * VARIANTS).then_some(Self(id))
     }
@@ -75,6 +124,10 @@ impl Symbol {
 
     pub fn call(self) -> Call {
         self.function().1
+    }
+
+    pub fn only_submits(self) -> bool {
+        matches!(self.call(), Call::Launch | Call::CopyOnDevice)
     }
 
     pub fn may_wait(self) -> bool {

@@ -9,17 +9,20 @@ use aya::maps::{MapData, PerCpuArray};
 use bytemuck::Pod;
 
 use super::cuda_symbols::Symbol;
+use super::duty::Hits;
 use super::kernel_stacks::KernelStacks;
 use super::uprobes::Attacher;
 use super::wire::{self, counter, party, state, tag, target};
 use crate::capture::places::Places;
 use crate::capture::selection::parent_of;
 use crate::capture::syscalls::Syscalls;
-use crate::capture::{now, text_of};
+use crate::capture::{Detail, now, text_of};
 use crate::recording::{
     Batch, Call, Change, CpuSample, CudaCall, DiskRequest, File, Loss, Operation, Outsider, Party,
     Peer, State, Target, TaskChange, Turn,
 };
+
+const MOST_REMEMBERED_OUTSIDERS: usize = 10_000;
 
 pub struct Decoder {
     stacks: KernelStacks,
@@ -34,6 +37,7 @@ pub struct Decoder {
     /// With all that they start. Their use of a GPU is not the job's.
     guests: HashSet<u32>,
     counters: PerCpuArray<MapData, u64>,
+    hits: HashMap<u32, Hits>,
     /// Everything that was lost up to some time.
     lost: Loss,
 }
@@ -55,6 +59,7 @@ impl Decoder {
             barred_from_cuda: HashSet::new(),
             guests: HashSet::new(),
             counters,
+            hits: HashMap::new(),
             lost: Loss {
                 to: now(),
                 ..Loss::default()
@@ -105,6 +110,10 @@ impl Decoder {
         self.places.record_disk(event.disk, batch);
     }
 
+    pub fn count_hits(&mut self, detail: Detail) {
+        self.attacher.count(std::mem::take(&mut self.hits), detail);
+    }
+
     pub fn count_losses(&mut self, batch: &mut Batch) {
         let total = |counter| {
             let per_cpu = self.counters.get(&counter, 0);
@@ -139,14 +148,21 @@ impl Decoder {
             bytes_written: event.bytes[1],
             bytes_fetched: event.bytes[2],
             unfinished: event.unfinished != 0,
+            shed: event.shed != 0,
             ..Turn::default()
         };
+        if turn.shed {
+            // They go to the next turn.
+            (turn.bytes_read, turn.bytes_written, turn.bytes_fetched) = (0, 0, 0);
+        }
         let mut runnable_since = event.stopped;
         if !matches!(pause.state, state::PREEMPTED | state::EXITED) {
             // A wake-up can be stamped just before the switch that it races with.
             runnable_since = event.woken.max(event.stopped);
             turn.blocked_ns = runnable_since - event.stopped;
-            turn.set_operation(self.syscalls.operation(pause.syscall));
+            if !turn.shed {
+                turn.set_operation(self.syscalls.operation(pause.syscall));
+            }
             turn.set_target(target_of(pause.target));
             turn.target_key = pause.target_key;
             turn.backing_key = pause.backing_key;
@@ -185,6 +201,9 @@ impl Decoder {
 
     fn party(&mut self, party: &wire::Party, batch: &mut Batch) -> (i32, u32) {
         let kind = party_of(party.kind);
+        if self.outsiders.len() > MOST_REMEMBERED_OUTSIDERS {
+            self.outsiders.clear();
+        }
         let is_outsider = matches!(kind, Party::Outside | Party::Kernel);
         if is_outsider && self.outsiders.insert(party.id, party.name) != Some(party.name) {
             batch.outsiders.push(Outsider {
@@ -273,6 +292,11 @@ impl Decoder {
         let Some(symbol) = Symbol::from_id(event.symbol) else {
             return;
         };
+        self.hits.entry(event.pid).or_default().add(Hits {
+            launches: symbol.only_submits().into(),
+            others: (!symbol.only_submits()).into(),
+            symbols: symbol.into(),
+        });
         let mut call = CudaCall {
             tid: event.tid,
             pid: event.pid,

@@ -235,7 +235,8 @@ fn set_group(
 ) -> Result<(), &'static str> {
     let find = |&(field, size, names): &Wanted| {
         let mut members = names.iter().filter_map(|name| types.member(name));
-        let member = members.find(|member| size == 0 || types.size_of_member(member) == Some(size));
+        let member =
+            members.find(|&member| size == 0 || types.size_of_member(member) == Some(size));
         Ok((field, member.ok_or(names[0])?.bit_offset / 8))
     };
     for (field, offset) in group.iter().map(find).collect::<Result<Vec<_>, &str>>()? {

@@ -8,12 +8,16 @@ mod census;
 mod cuda_probes;
 mod cuda_symbols;
 mod decode;
+mod duty;
 mod guests;
 mod kernel_stacks;
 mod layout;
+mod probed;
 mod probes;
 mod return_hazard;
+mod shedder;
 mod stream;
+mod trap_cost;
 mod uprobes;
 #[allow(dead_code, reason = "the probes use the rest")]
 pub(super) mod wire;
@@ -59,6 +63,7 @@ pub fn serve(socket_name: &str, reach: Reach) -> Result<()> {
     super::runtime()?.block_on(async {
         let mut stream = tokio::net::UnixStream::from_std(stream)?;
         link::send(&mut stream, &first).await?;
+        super::return_free_memory();
         stream::serve(probes?, stream, recorder, reach).await
     })
 }

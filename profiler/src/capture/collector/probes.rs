@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray, RingBuf, StackTraceMap};
+use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf, StackTraceMap};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{BtfTracePoint, PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
@@ -11,6 +11,7 @@ use bytemuck::Zeroable;
 
 use super::census::Census;
 use super::cuda_probes::CudaProbes;
+use super::shedder::Shedder;
 use super::wire::Config;
 use super::{layout, return_hazard};
 use crate::capture::syscalls::Syscalls;
@@ -41,6 +42,8 @@ const OPTIONAL_TRACEPOINTS: [(&str, &str); 4] = [
 pub struct Probes {
     pub cuda: CudaProbes,
     pub census: Census,
+    pub shedder: Shedder,
+    pub files_named: Array<MapData, u32>,
     pub events: RingBuf<MapData>,
     pub stacks: StackTraceMap<MapData>,
     pub disks: HashMap<MapData, u32, u8>,
@@ -62,12 +65,14 @@ impl Probes {
                     .to_owned(),
             );
         }
+        // The loader parses the kernel's types too, and keeps the result to itself.
+        let btf = std::thread::spawn(Btf::from_sys_fs);
         let config = configure(launcher, warnings)?;
         let mut programs = EbpfLoader::new()
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .load(OBJECT)?;
         start_timer(&mut programs)?;
-        let btf = Btf::from_sys_fs()?;
+        let btf = btf.join().ok().context("cannot parse the kernel's BTF")??;
         for name in ESSENTIAL_TRACEPOINTS {
             attach_tracepoint(&mut programs, &btf, name).with_context(|| name)?;
         }
@@ -82,6 +87,8 @@ impl Probes {
 
         Ok(Self {
             census: Census::load(&mut programs, &btf)?,
+            shedder: Shedder::new(take_map(&mut programs, "ALLOWANCE")?)?,
+            files_named: take_map(&mut programs, "FILES_NAMED")?,
             events: take_map(&mut programs, "EVENTS")?,
             stacks: take_map(&mut programs, "STACKS")?,
             disks: take_map(&mut programs, "DISKS")?,

@@ -1,6 +1,6 @@
 //! The collector's loop: events go out, and wishes come in.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::socket::UnixCredentials;
@@ -17,13 +17,19 @@ use super::probes::Probes;
 use super::uprobes::Attacher;
 use crate::capture::inspect::Inspectors;
 use crate::capture::link::{self, Message, Reach};
-use crate::capture::own_cpu_ns;
+use crate::capture::meter::Meter;
 use crate::capture::selection::{Selector, Wish};
-use crate::recording::{Batch, Change};
+use crate::capture::{Detail, own_cpu_ns};
+use crate::recording::{Batch, Change, Turn};
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
 /// Keeps one message to a few megabytes.
-const MOST_EVENTS_AT_ONCE: usize = 50_000;
+const MOST_EVENTS_AT_ONCE: usize = 20_000;
+/// A long recording is analysed in parts, and each has to know of the waits that outlast it.
+const CENSUS_INTERVAL: Duration = Duration::from_secs(4);
+const LONG_TURN_NS: u64 = 1_000_000_000;
+/// Jobs come and go, and each has files of its own to be named.
+const FILE_LIMIT_RENEWAL: Duration = Duration::from_hours(1);
 
 /// Decides which running processes to take up.
 struct Recruiter {
@@ -71,6 +77,7 @@ pub async fn serve(
     recorder: UnixCredentials,
     reach: Reach,
 ) -> Result<()> {
+    let mut meter = Meter::of_collector();
     let (attacher, mut attached) = Attacher::start(probes.cuda);
     let mut decoder = Decoder::new(KernelStacks::new(probes.stacks), probes.counters, attacher);
     let mut recruiter = Recruiter {
@@ -81,30 +88,38 @@ pub async fn serve(
     };
     // Only root may look into a process that is not its own descendant.
     let (findings, mut found) = mpsc::channel(64);
-    let mut inspectors = (reach == Reach::Anybody).then(|| Inspectors::start(&findings));
-    inspectors
-        .iter()
-        .for_each(Inspectors::name_symbols_from_now);
+    let mut inspectors = (reach == Reach::Anybody).then(|| Inspectors::start(&findings, true));
     let (from_recorder, mut to_recorder) = stream.into_split();
     let mut wishes = link::incoming::<Wish>(from_recorder);
     // SAFETY: the ring buffer owns its descriptor and is never replaced.
     let mut events = unsafe { AsyncFd::register_with_interest(probes.events, Interest::READABLE) }?;
-    let (mut backlog, mut hung_up) = (false, false);
+    let (mut backlog, mut hung_up, mut detail) = (false, false, Detail::Auto);
+    let (mut last_census, mut last_renewal) = (Instant::now(), Instant::now());
     loop {
         let mut batch = Batch::default();
-        let mut outcome = Ok(());
+        let (mut outcome, mut is_asked_for_turns) = (Ok(()), false);
         tokio::select! {
             biased;
             wish = wishes.recv(), if !hung_up => match wish {
-                Some(wish) if wish.unfinished_turns => outcome = recruiter.census.send_unfinished_turns(),
+                Some(wish) if wish.full_detail => detail = Detail::Full,
+                Some(wish) if wish.unfinished_turns => is_asked_for_turns = true,
                 Some(wish) if reach == Reach::Anybody => outcome = recruiter.grant(&wish, &decoder),
                 Some(_) => {}
-                None => (hung_up, outcome) = (true, recruiter.census.send_unfinished_turns()),
+                None => (hung_up, is_asked_for_turns) = (true, true),
             },
-            Some(news) = attached.recv() => batch = news,
             () = std::future::ready(()), if backlog => {}
             ready = events.readable_mut() => ready?.clear_ready(),
             () = tokio::time::sleep(DRAIN_INTERVAL) => {}
+        }
+        let is_routine =
+            !hung_up && !is_asked_for_turns && last_census.elapsed() >= CENSUS_INTERVAL;
+        if is_asked_for_turns || is_routine {
+            last_census = Instant::now();
+            outcome = outcome.and(recruiter.census.send_unfinished_turns());
+        }
+        if reach == Reach::Anybody && last_renewal.elapsed() >= FILE_LIMIT_RENEWAL {
+            last_renewal = Instant::now();
+            let _ = probes.files_named.set(0, 0, 0);
         }
         backlog = (0..MOST_EVENTS_AT_ONCE).all(|_| {
             let event = events.get_mut().next();
@@ -112,7 +127,14 @@ pub async fn serve(
                 .map(|event| decoder.decode(&event, &mut batch))
                 .is_some()
         });
+        batch
+            .turns
+            .retain(|turn| !(is_routine && is_brief_so_far(turn)));
         decoder.count_losses(&mut batch);
+        decoder.count_hits(detail);
+        let _ = probes
+            .shedder
+            .count(batch.turns.len() + batch.disk_requests.len(), detail);
         for member in batch.disks.iter().flat_map(|disk| &disk.members) {
             // A stacked device passes I/O on without making requests of its own.
             let _ = probes.disks.insert(member, 0, 0);
@@ -123,7 +145,7 @@ pub async fn serve(
             ));
         }
         if let Some(inspectors) = &inspectors {
-            inspectors.show(&mut batch);
+            inspectors.show(&mut batch, detail);
         }
         // A job that goes on would keep a backlog going too.
         let is_last = hung_up && (!backlog || batch.turns.iter().any(|turn| turn.unfinished));
@@ -135,9 +157,10 @@ pub async fn serve(
                 batch.append(findings);
             }
         }
-        while let Ok(findings) = found.try_recv() {
-            batch.append(findings);
+        while let Ok(news) = found.try_recv().or_else(|_| attached.try_recv()) {
+            batch.append(news);
         }
+        meter.read(is_last, &mut batch);
         let cpu_ns = if is_last { own_cpu_ns().max(1) } else { 0 };
         link::send(
             &mut to_recorder,
@@ -152,4 +175,8 @@ pub async fn serve(
             return Ok(());
         }
     }
+}
+
+fn is_brief_so_far(turn: &Turn) -> bool {
+    turn.unfinished && turn.running_ns + turn.blocked_ns + turn.queued_ns < LONG_TURN_NS
 }

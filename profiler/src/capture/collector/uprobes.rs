@@ -1,46 +1,50 @@
-//! Puts uprobes on the CUDA driver in each process of the job that maps it.
+//! Puts uprobes on the CUDA driver in each process of the job that maps it, and rests them.
 //!
 //! Probes are tied to a process, so other users of the same library pay nothing. Attaching takes
 //! a while and reads the job's files, so it has a thread of its own.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::sync::mpsc::{Receiver, Sender};
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::cuda_probes::{CudaProbes, Links};
-use super::cuda_symbols::{self, Symbol};
-use crate::capture::{now, text_of};
-use crate::recording::{Batch, CudaProbe};
+use super::cuda_probes::CudaProbes;
+use super::duty::Hits;
+use super::probed::{Libraries, Probed};
+use super::trap_cost;
+use crate::capture::{Detail, now};
+use crate::recording::{Batch, Cost};
 
 /// Importing a framework maps hundreds of libraries; one look at the maps covers several.
 const PAUSE_BETWEEN_SCANS: Duration = Duration::from_millis(10);
-
-/// Device and inode.
-type FileId = (u64, u64);
+const REST_NOTICE_INTERVAL: Duration = Duration::from_millis(250);
+const COST_INTERVAL: Duration = Duration::from_secs(1);
+/// Where it cannot be measured.
+const USUAL_TRAP_NS: u64 = 2000;
+/// What the program adds to the trap when it has an event to send.
+const EVENT_NS: u64 = 200;
 
 enum Request {
     Scan(u32),
     Release(u32),
+    Count(HashMap<u32, Hits>, Detail),
 }
 
 pub struct Attacher(Sender<Request>);
 
 impl Attacher {
-    /// The receiver gets a record of each probe, and any warnings.
+    /// The receiver gets a record of each probe and rest, and any warnings.
     pub fn start(probes: CudaProbes) -> (Self, UnboundedReceiver<Batch>) {
         let (requests, incoming) = std::sync::mpsc::channel();
         let (news, receiver) = unbounded_channel();
         let worker = Worker {
             probes,
-            libraries: HashMap::new(),
-            links: HashMap::new(),
+            libraries: Libraries::default(),
+            processes: HashMap::new(),
+            trap_ns: None,
+            unbilled_ns: 0,
+            last_billed: Instant::now(),
         };
         std::thread::spawn(move || worker.serve(&incoming, &news));
         (Self(requests), receiver)
@@ -53,105 +57,95 @@ impl Attacher {
     pub fn release(&self, pid: u32) {
         let _ = self.0.send(Request::Release(pid));
     }
+
+    /// By process.
+    pub fn count(&self, hits: HashMap<u32, Hits>, detail: Detail) {
+        if !hits.is_empty() {
+            let _ = self.0.send(Request::Count(hits, detail));
+        }
+    }
 }
 
 struct Worker {
     probes: CudaProbes,
-    libraries: HashMap<FileId, Vec<(Symbol, u64)>>,
-    links: HashMap<u32, HashMap<FileId, Links>>,
+    libraries: Libraries,
+    processes: HashMap<u32, Probed>,
+    trap_ns: Option<u64>,
+    unbilled_ns: u64,
+    last_billed: Instant,
 }
 
 impl Worker {
     fn serve(mut self, incoming: &Receiver<Request>, news: &UnboundedSender<Batch>) {
-        while let Ok(first) = incoming.recv() {
-            let mut to_scan = BTreeSet::new();
-            for request in std::iter::once(first).chain(incoming.try_iter()) {
+        loop {
+            let rests = self.processes.values().filter_map(Probed::rest_left);
+            let patience = rests.min().map_or(COST_INTERVAL, |left| {
+                left.clamp(PAUSE_BETWEEN_SCANS, REST_NOTICE_INTERVAL)
+            });
+            let first = incoming.recv_timeout(patience);
+            if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+                return;
+            }
+            let (mut batch, mut to_scan) = (Batch::default(), BTreeSet::new());
+            for request in first.into_iter().chain(incoming.try_iter()) {
                 match request {
                     Request::Scan(pid) => drop(to_scan.insert(pid)),
                     Request::Release(pid) => {
                         to_scan.remove(&pid);
-                        if let Some(links) = self.links.remove(&pid) {
-                            // The kernel takes its time over removing a uprobe.
-                            std::thread::spawn(move || drop(links));
+                        if let Some(process) = self.processes.remove(&pid) {
+                            process.release(&mut batch);
+                            self.bill(&mut batch);
                         }
                     }
+                    Request::Count(hits, detail) => self.count(hits, detail),
                 }
             }
-            for pid in to_scan {
-                let mut batch = Batch::default();
-                self.scan(pid, &mut batch);
-                if batch != Batch::default() {
-                    let _ = news.send(batch);
-                }
+            for &pid in &to_scan {
+                let process = self
+                    .processes
+                    .entry(pid)
+                    .or_insert_with(|| Probed::new(pid));
+                process.scan(&mut self.probes, &mut self.libraries, &mut batch);
             }
-            std::thread::sleep(PAUSE_BETWEEN_SCANS);
+            for process in self.processes.values_mut() {
+                process.tend_rest(&mut self.probes, REST_NOTICE_INTERVAL, &mut batch);
+            }
+            if self.last_billed.elapsed() >= COST_INTERVAL {
+                self.bill(&mut batch);
+            }
+            if !batch.is_empty() {
+                let _ = news.send(batch);
+            }
+            if !to_scan.is_empty() {
+                std::thread::sleep(PAUSE_BETWEEN_SCANS);
+            }
         }
     }
 
-    fn scan(&mut self, pid: u32, batch: &mut Batch) {
-        let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        for (range, name) in maps.split(|&byte| byte == b'\n').filter_map(cuda_code) {
-            // This link is the kernel's own, to the very file that is mapped. The path in the maps
-            // is the job's to choose, and could lead elsewhere by now.
-            let mapped = format!("/proc/{pid}/map_files/{range}");
-            if let Err(error) = self.attach(pid, &mapped, batch)
-                && std::fs::symlink_metadata(&mapped).is_ok()
+    fn count(&mut self, hits: HashMap<u32, Hits>, detail: Detail) {
+        let measure = || trap_cost::measure(&mut self.probes).unwrap_or(USUAL_TRAP_NS);
+        let trap_ns = *self.trap_ns.get_or_insert_with(measure);
+        for (pid, hits) in hits {
+            self.unbilled_ns += (hits.launches + hits.others) * trap_ns;
+            if let Some(process) = self
+                .processes
+                .get_mut(&pid)
+                .filter(|_| detail == Detail::Auto)
             {
-                batch
-                    .warnings
-                    .push(format!("cannot probe {name}: {error:#}"));
+                process.count(hits, trap_ns + EVENT_NS);
             }
         }
     }
 
-    fn attach(&mut self, pid: u32, mapped: &str, batch: &mut Batch) -> Result<()> {
-        // A handle that names the file without opening it, in case it is a device.
-        let handle = File::options()
-            .read(true)
-            .custom_flags(libc::O_PATH)
-            .open(mapped)?;
-        let metadata = handle.metadata()?;
-        let id = (metadata.dev(), metadata.ino());
-        let known = self
-            .links
-            .get(&pid)
-            .is_some_and(|links| links.contains_key(&id));
-        if known || !metadata.is_file() {
-            return Ok(());
+    fn bill(&mut self, batch: &mut Batch) {
+        self.last_billed = Instant::now();
+        if self.unbilled_ns > 0 {
+            batch.costs.push(Cost {
+                time: now(),
+                is_collectors: true,
+                probes_ns: std::mem::take(&mut self.unbilled_ns),
+                ..Cost::default()
+            });
         }
-        let links = self.links.entry(pid).or_default().entry(id).or_default();
-        let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-        let symbols = match self.libraries.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(cuda_symbols::locate(&File::open(&path)?)?),
-        };
-        *links = self.probes.attach(&path, symbols, pid)?;
-        let time = now();
-        batch
-            .cuda_probes
-            .extend(symbols.iter().map(|(symbol, _)| CudaProbe {
-                pid,
-                time,
-                symbol: symbol.id(),
-                name: symbol.name(),
-            }));
-        Ok(())
     }
-}
-
-/// The address range and file name in a line of `/proc/PID/maps`, if it may be the driver's code.
-/// `libcuda.so.1` is usually a link, so the name is only a hint; the exports decide.
-fn cuda_code(line: &[u8]) -> Option<(String, String)> {
-    let mut columns = line.split(|&byte| byte == b' ');
-    let (range, permissions) = (columns.next()?, columns.next()?);
-    if !permissions.contains(&b'x') {
-        return None;
-    }
-    let name = text_of(line.rsplit(|&byte| byte == b'/').next()?);
-    let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
-    // `map_files` has no leading zeros.
-    let range = [start, end]
-        .map(|address| address.trim_start_matches('0'))
-        .join("-");
-    name.contains("cuda").then_some((range, name))
 }

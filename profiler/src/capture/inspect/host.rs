@@ -8,22 +8,27 @@ use nix::unistd::Pid;
 
 use super::cgroups::Hierarchies;
 use super::family::Family;
-use super::{Inspector, identity};
+use super::{Inspector, News, identity};
 use crate::capture::now;
 use crate::recording::{Affinity, Batch, Change, CpuIdleness, Limits, Throttling};
 
 const INTERVAL: Duration = Duration::from_millis(250);
+/// Masks and limits are mostly set soon after a process or thread starts.
+const LOOKS_AFTER_NEWS: u32 = 20;
+const LOOKS_PER_SETTINGS: u32 = 8;
 
 #[derive(Default)]
 pub struct Allowances {
     hierarchies: Option<Hierarchies>,
+    looks_since_news: u32,
     /// As last recorded.
     masks: HashMap<u32, CpuSet>,
     limits: HashMap<u32, Limits>,
 }
 
 impl Inspector for Allowances {
-    fn learn(&mut self, news: &mut Batch, _: &Family, found: &mut Batch) {
+    fn learn(&mut self, news: &News, _: &Family, found: &mut Batch) {
+        self.looks_since_news = 0;
         let new_programs = news.tasks.iter().filter(|task| {
             task.tid == task.pid
                 && matches!(task.change(), Change::Exec | Change::Found | Change::Fork)
@@ -34,6 +39,43 @@ impl Inspector for Allowances {
     }
 
     fn look(&mut self, family: &Family, found: &mut Batch) -> Duration {
+        self.looks_since_news += 1;
+        if self.looks_since_news <= LOOKS_AFTER_NEWS
+            || self.looks_since_news.is_multiple_of(LOOKS_PER_SETTINGS)
+        {
+            self.read_settings(family, found);
+        }
+        let quotas = self
+            .limits
+            .values()
+            .filter_map(|limits| Some(&limits.cpu.as_ref()?.cgroup));
+        found
+            .throttlings
+            .extend(
+                quotas
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .filter_map(|cgroup| {
+                        Some(Throttling {
+                            time: now(),
+                            cgroup: cgroup.clone(),
+                            periods: self.hierarchies.as_ref()?.throttled_periods(cgroup)?,
+                        })
+                    }),
+            );
+        let statistics = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+        let (cpus, idle_ms) = statistics.lines().filter_map(idle_time).unzip();
+        found.cpu_idleness.push(CpuIdleness {
+            time: now(),
+            cpus,
+            idle_ms,
+        });
+        INTERVAL
+    }
+}
+
+impl Allowances {
+    fn read_settings(&mut self, family: &Family, found: &mut Batch) {
         let time = now();
         let hierarchies = self.hierarchies.get_or_insert_with(Hierarchies::mounted);
         let (old_masks, old_limits) = (
@@ -68,27 +110,6 @@ impl Inspector for Allowances {
             }
             self.limits.insert(pid, limits.clone());
         }
-        let quotas: BTreeSet<_> = by_membership
-            .values()
-            .filter_map(|limits| Some(&limits.cpu.as_ref()?.cgroup))
-            .collect();
-        found
-            .throttlings
-            .extend(quotas.into_iter().filter_map(|cgroup| {
-                Some(Throttling {
-                    time,
-                    cgroup: cgroup.clone(),
-                    periods: hierarchies.throttled_periods(cgroup)?,
-                })
-            }));
-        let statistics = std::fs::read_to_string("/proc/stat").unwrap_or_default();
-        let (cpus, idle_ms) = statistics.lines().filter_map(idle_time).unzip();
-        found.cpu_idleness.push(CpuIdleness {
-            time: now(),
-            cpus,
-            idle_ms,
-        });
-        INTERVAL
     }
 }
 

@@ -8,41 +8,55 @@ mod host;
 mod identity;
 mod namer;
 mod native;
+mod pace;
 mod python;
 mod rights;
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::recording::{Batch, Start};
+use super::Detail;
+use crate::recording::{Batch, CpuSample, TaskChange};
 use family::Family;
 pub use identity::rank_in;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
+/// For an inspector that is stuck, news beyond this is dropped.
+const MOST_UNREAD_NEWS: usize = 1000;
+
+#[derive(Clone, Default)]
+struct News {
+    tasks: Vec<TaskChange>,
+    cpu_samples: Vec<CpuSample>,
+    has_used_cuda: bool,
+    detail: Detail,
+}
+
 trait Inspector {
     /// Takes note of the collector's news, once `family` has.
-    fn learn(&mut self, _news: &mut Batch, _family: &Family, _found: &mut Batch) {}
+    fn learn(&mut self, _news: &News, _family: &Family, _found: &mut Batch) {}
 
     /// Gives the time until it wants to look again.
     fn look(&mut self, family: &Family, found: &mut Batch) -> Duration;
 }
 
 pub struct Inspectors {
-    python: Sender<Batch>,
-    host: Sender<Batch>,
-    native: Sender<Batch>,
+    python: SyncSender<News>,
+    host: SyncSender<News>,
+    native: SyncSender<News>,
     /// Closes when every thread has ended.
     running: mpsc::Receiver<()>,
 }
 
 impl Inspectors {
-    pub fn start(batches: &mpsc::Sender<Batch>) -> Self {
+    /// `is_past_start_up` is for a job that will make no first CUDA call to show it.
+    pub fn start(batches: &mpsc::Sender<Batch>, is_past_start_up: bool) -> Self {
         let (alive, running) = mpsc::channel(1);
         let start = |make: Box<dyn FnOnce() -> Box<dyn Inspector> + Send>| {
-            let (news, incoming) = std::sync::mpsc::channel();
+            let (news, incoming) = std::sync::mpsc::sync_channel(MOST_UNREAD_NEWS);
             let (batches, alive) = (batches.clone(), alive.clone());
             std::thread::spawn(move || {
                 serve(make().as_mut(), &incoming, &batches);
@@ -54,32 +68,29 @@ impl Inspectors {
         Self {
             python: start(Box::new(|| Box::new(python::Stacks::new()))),
             host: start(Box::new(|| Box::<host::Allowances>::default())),
-            native: start(Box::new(|| Box::new(native::Symbols::new(namer)))),
+            native: start(Box::new(move || {
+                Box::new(native::Symbols::new(namer, is_past_start_up))
+            })),
             running,
         }
     }
 
     /// Takes the CPU samples out of `batch`; they come back with symbols in place of addresses.
-    pub fn show(&self, batch: &mut Batch) {
-        let mut news = Batch {
+    pub fn show(&self, batch: &mut Batch, detail: Detail) {
+        let mut news = News {
             tasks: batch.tasks.clone(),
-            ..Batch::default()
+            has_used_cuda: !batch.cuda_calls.is_empty(),
+            detail,
+            ..News::default()
         };
         if !news.tasks.is_empty() {
-            let _ = self.python.send(news.clone());
-            let _ = self.host.send(news.clone());
+            let _ = self.python.try_send(news.clone());
+            let _ = self.host.try_send(news.clone());
         }
         news.cpu_samples = std::mem::take(&mut batch.cpu_samples);
-        news.cuda_calls.extend(batch.cuda_calls.first());
-        let _ = self.native.send(news);
-    }
-
-    /// For a job that will make no CUDA call to show that its start-up is over.
-    pub fn name_symbols_from_now(&self) {
-        let _ = self.native.send(Batch {
-            starts: vec![Start::default()],
-            ..Batch::default()
-        });
+        if !news.tasks.is_empty() || !news.cpu_samples.is_empty() || news.has_used_cuda {
+            let _ = self.native.try_send(news);
+        }
     }
 
     pub async fn stop(mut self) {
@@ -88,24 +99,25 @@ impl Inspectors {
     }
 }
 
-fn serve(inspector: &mut dyn Inspector, incoming: &Receiver<Batch>, batches: &mpsc::Sender<Batch>) {
+fn serve(inspector: &mut dyn Inspector, incoming: &Receiver<News>, batches: &mpsc::Sender<Batch>) {
     const SEND_INTERVAL: Duration = Duration::from_millis(200);
     let mut family = Family::default();
     let mut found = Batch::default();
     let (mut next_look, mut last_sent) = (Instant::now(), Instant::now());
     loop {
         match incoming.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
-            Ok(mut news) => {
+            Ok(news) => {
                 family.learn(&news.tasks);
-                inspector.learn(&mut news, &family, &mut found);
+                inspector.learn(&news, &family, &mut found);
             }
-            Err(RecvTimeoutError::Timeout) => {
-                let pause = inspector.look(&family, &mut found);
-                next_look = Instant::now() + pause;
-            }
+            Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return drop(batches.blocking_send(found)),
         }
-        if last_sent.elapsed() >= SEND_INTERVAL {
+        if Instant::now() >= next_look {
+            let pause = inspector.look(&family, &mut found);
+            next_look = Instant::now() + pause;
+        }
+        if last_sent.elapsed() >= SEND_INTERVAL && !found.is_empty() {
             last_sent = Instant::now();
             let _ = batches.blocking_send(std::mem::take(&mut found));
         }

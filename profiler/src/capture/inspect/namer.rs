@@ -4,8 +4,9 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{Input, Symbolizer};
@@ -14,6 +15,7 @@ use tokio::sync::mpsc;
 use crate::recording::{Batch, NativeSymbol};
 
 const LONGEST_NAME: usize = 200;
+const TIDYING_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_QUEUE: usize = 20_000;
 
 pub struct Request {
@@ -43,33 +45,59 @@ impl Namer {
     }
 }
 
-fn serve(incoming: &Receiver<Request>, batches: &mpsc::Sender<Batch>) {
-    let symbolizer = Symbolizer::new();
-    let name = |Request {
-                    symbol,
-                    file,
-                    offset,
-                }| {
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+/// A library's symbol table is kept for as long as somebody else holds the file.
+#[derive(Default)]
+struct Tables(Vec<(Weak<File>, Symbolizer)>);
+
+impl Tables {
+    fn name(&mut self, request: Request) -> Option<NativeSymbol> {
+        let file = Arc::downgrade(&request.file);
+        if !self.0.iter().any(|(known, _)| known.ptr_eq(&file)) {
+            self.0.push((file.clone(), Symbolizer::new()));
+        }
+        let (_, symbolizer) = self.0.iter().find(|(known, _)| known.ptr_eq(&file))?;
         let source = Source::Elf(Elf {
             debug_syms: false,
-            ..Elf::new(path)
+            ..Elf::new(format!("/proc/self/fd/{}", request.file.as_raw_fd()))
         });
-        let found = symbolizer
-            .symbolize_single(&source, Input::FileOffset(offset))
-            .ok()?
-            .into_sym()?;
+        let found = symbolizer.symbolize_single(&source, Input::FileOffset(request.offset));
         Some(NativeSymbol {
-            name: found.name.chars().take(LONGEST_NAME).collect(),
-            ..symbol
+            name: found
+                .ok()?
+                .into_sym()?
+                .name
+                .chars()
+                .take(LONGEST_NAME)
+                .collect(),
+            ..request.symbol
         })
-    };
-    while let Ok(first) = incoming.recv() {
-        let requests = std::iter::once(first).chain(incoming.try_iter());
-        let native_symbols = requests.filter_map(name).collect();
-        let _ = batches.blocking_send(Batch {
-            native_symbols,
+    }
+}
+
+fn serve(incoming: &Receiver<Request>, batches: &mpsc::Sender<Batch>) {
+    let mut tables = Tables::default();
+    loop {
+        let first = incoming.recv_timeout(TIDYING_INTERVAL);
+        if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+            return;
+        }
+        let requests = first.into_iter().chain(incoming.try_iter());
+        let batch = Batch {
+            native_symbols: requests
+                .filter_map(|request| tables.name(request))
+                .collect(),
             ..Batch::default()
-        });
+        };
+        if !batch.is_empty() {
+            let _ = batches.blocking_send(batch);
+        }
+        if tables
+            .0
+            .extract_if(.., |(file, _)| file.strong_count() == 0)
+            .count()
+            > 0
+        {
+            crate::capture::return_free_memory();
+        }
     }
 }

@@ -1,19 +1,19 @@
 //! Gives CPU samples their native library, while the process is still there to ask.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, Metadata};
-use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Inspector;
 use super::family::Family;
 use super::namer::{Namer, Request};
 use super::rights::as_owner_of;
+use super::{Inspector, News};
+use crate::capture::mappings::{self, Mapping};
 use crate::recording::{Batch, Change, CpuSample, NativeSymbol};
 
-const MOST_REMEMBERED_ADDRESSES: usize = 200_000;
+const MOST_REMEMBERED_ADDRESSES: usize = 50_000;
 /// Compilers start functions on such a boundary, so addresses between two share a symbol.
 const ALIGNMENT: u64 = 16;
 
@@ -36,8 +36,8 @@ fn place_of(sample: &CpuSample) -> (u32, u64) {
 }
 
 impl Inspector for Symbols {
-    fn learn(&mut self, news: &mut Batch, _: &Family, found: &mut Batch) {
-        self.is_needed |= !news.cuda_calls.is_empty() || !news.starts.is_empty();
+    fn learn(&mut self, news: &News, _: &Family, found: &mut Batch) {
+        self.is_needed |= news.has_used_cuda;
         if self.by_address.len().max(self.by_offset.len()) >= MOST_REMEMBERED_ADDRESSES {
             self.by_address.clear();
             self.by_offset.clear();
@@ -79,14 +79,21 @@ impl Inspector for Symbols {
             .retain(|(pid, _), _| family.processes.contains_key(pid));
         self.code
             .retain(|pid, _| family.processes.contains_key(pid));
+        let mapped: HashSet<_> = self
+            .code
+            .values()
+            .flatten()
+            .map(|mapping| mapping.inode)
+            .collect();
+        self.files.retain(|(_, inode), _| mapped.contains(inode));
         Duration::from_secs(5)
     }
 }
 
 impl Symbols {
-    pub fn new(namer: Namer) -> Self {
+    pub fn new(namer: Namer, is_needed: bool) -> Self {
         Self {
-            is_needed: false,
+            is_needed,
             namer,
             files: HashMap::new(),
             code: HashMap::new(),
@@ -100,21 +107,14 @@ impl Symbols {
         let mut code = self.code.remove(&pid).unwrap_or_default();
         let is_known = |address| code.iter().any(|mapping| mapping.range.contains(address));
         if !addresses.iter().all(is_known) {
-            let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-            code = String::from_utf8_lossy(&maps)
-                .lines()
-                .filter_map(Mapping::of_code)
-                .collect();
+            code = mappings::code_of(pid);
         }
         for &address in addresses {
-            let mapping = code.iter().find(|mapping| mapping.range.contains(&address));
-            if let Some(mapping) = mapping.filter(|mapping| mapping.path.starts_with('/')) {
-                let id = self.id_of(
-                    pid,
-                    mapping,
-                    address - mapping.range.start + mapping.offset,
-                    found,
-                );
+            let mut files = code.iter().filter(|mapping| mapping.path.starts_with('/'));
+            if let Some((mapping, offset)) =
+                files.find_map(|mapping| Some((mapping, mapping.offset_of(address)?)))
+            {
+                let id = self.id_of(pid, mapping, offset, found);
                 self.by_address.insert((pid, address), id);
             }
         }
@@ -128,19 +128,14 @@ impl Symbols {
             .entry((file_id.clone(), offset))
             .or_insert_with(|| {
                 self.last_id += 1;
-                let library = mapping
-                    .path
-                    .rsplit('/')
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned();
+
                 let symbol = NativeSymbol {
                     id: self.last_id,
-                    library,
+                    library: mapping.file_name().to_owned(),
                     name: String::new(),
                 };
                 found.native_symbols.push(symbol.clone());
-                let open = || as_owner_of(pid, || mapping.open(pid))?.map(Arc::new);
+                let open = || as_owner_of(pid, || open(mapping, pid))?.map(Arc::new);
                 if let Some(file) = self.files.entry(file_id).or_insert_with(open).clone() {
                     self.namer.ask(Request {
                         symbol,
@@ -153,43 +148,19 @@ impl Symbols {
     }
 }
 
-/// A line of `/proc/PID/maps`.
-struct Mapping {
-    range: Range<u64>,
-    offset: u64,
-    device: String,
-    inode: u64,
-    path: String,
-}
-
-impl Mapping {
-    fn of_code(line: &str) -> Option<Self> {
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let mut columns = line.splitn(6, ' ');
-        let (start, end) = columns.next()?.split_once('-')?;
-        columns
-            .next()
-            .filter(|permissions| permissions.contains('x'))?;
-        Some(Self {
-            range: hex(start)?..hex(end)?,
-            offset: hex(columns.next()?)?,
-            device: columns.next()?.to_owned(),
-            inode: columns.next()?.parse().ok()?,
-            path: columns.next().unwrap_or_default().trim_start().to_owned(),
-        })
-    }
-
-    /// In a container the same path may lead to another file here.
-    fn open(&self, pid: u32) -> Option<File> {
-        let is_mapped = |found: Metadata| found.is_file() && found.ino() == self.inode;
-        let paths = [format!("/proc/{pid}/root{}", self.path), self.path.clone()];
-        let path = paths
-            .iter()
-            .find(|path| std::fs::metadata(path).is_ok_and(is_mapped))?;
-        File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)
-            .ok()
-    }
+/// In a container the same path may lead to another file here.
+fn open(mapping: &Mapping, pid: u32) -> Option<File> {
+    let is_mapped = |found: Metadata| found.is_file() && found.ino() == mapping.inode;
+    let paths = [
+        format!("/proc/{pid}/root{}", mapping.path),
+        mapping.path.clone(),
+    ];
+    let path = paths
+        .iter()
+        .find(|path| std::fs::metadata(path).is_ok_and(is_mapped))?;
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)
+        .ok()
 }

@@ -5,19 +5,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use nix::time::{ClockId, clock_getcpuclockid};
+use nix::unistd::Pid;
 use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, Frame, PythonSpy, StackTrace};
 
-use super::Inspector;
 use super::collector_flag::CollectorFlag;
 use super::family::{Family, Process};
+use super::pace::{Pace, Round};
 use super::rights::as_owner_of;
-use crate::capture::now;
+use super::{Inspector, News};
+use crate::capture::{mappings, now, read_clock};
 use crate::recording::{Batch, PythonFrame, PythonSample, PythonStack};
 
-const MEAN_INTERVAL: Duration = Duration::from_millis(12);
-/// Rests this many times as long as it worked, so that a large job is sampled less often.
-const REST_PER_WORK: u32 = 20;
+const WITHOUT_A_JOB: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const FAILED_ATTACHES_WORTH_A_WARNING: u32 = 5;
@@ -30,7 +31,7 @@ const THREAD_POINTER_OFFSET: u64 = if cfg!(target_arch = "aarch64") {
 } else {
     0
 };
-const MOST_REMEMBERED_STACKS: usize = 50_000;
+const MOST_REMEMBERED_STACKS: usize = 20_000;
 
 struct Interpreter {
     spy: PythonSpy,
@@ -47,8 +48,17 @@ enum Image {
     Attached(Box<Interpreter>),
 }
 
+/// What a process was last found doing.
+struct Latest {
+    cpu_ns: u64,
+    samples: Vec<PythonSample>,
+    is_importing: bool,
+}
+
 #[derive(Default)]
 pub struct Stacks {
+    pace: Pace,
+    latest: HashMap<u32, Latest>,
     images: HashMap<u64, Image>,
     frames: HashMap<Frame, u32>,
     by_frames: HashMap<Vec<u32>, u32>,
@@ -71,6 +81,22 @@ impl Stacks {
         let Some(Image::Attached(interpreter)) = self.images.get_mut(&process.image) else {
             return;
         };
+        let cpu_ns = clock_getcpuclockid(Pid::from_raw(pid as i32)).map_or(0, read_clock);
+        if let Some(latest) = self
+            .latest
+            .get(&pid)
+            .filter(|latest| latest.cpu_ns == cpu_ns && cpu_ns != 0)
+        {
+            let time = now();
+            let again = |sample: &PythonSample| PythonSample {
+                time,
+                is_repeat: true,
+                ..*sample
+            };
+            return found
+                .python_samples
+                .extend(latest.samples.iter().map(again));
+        }
         let (before, traces) = (now(), interpreter.read(pid));
         // py-spy first asks /proc about each thread, and reads the stacks last.
         let time = now() - (now() - before) / 4;
@@ -95,18 +121,27 @@ impl Stacks {
         };
         // The oldest thread comes last. Others that are not known yet have only just started.
         let first_thread = traces.iter().rposition(|trace| tid_of(trace).is_none());
+        let mut frames = traces.iter().flat_map(|trace| &trace.frames);
+        let mut latest = Latest {
+            cpu_ns,
+            samples: Vec::new(),
+            is_importing: frames.any(|frame| frame.filename.contains("importlib._bootstrap")),
+        };
         for (index, trace) in traces.into_iter().enumerate() {
             let tid = tid_of(&trace).or((Some(index) == first_thread).then_some(pid));
             if let Some(tid) = tid.filter(|_| !trace.frames.is_empty()) {
                 let stack = self.record_stack(trace.frames, found);
-                found.python_samples.push(PythonSample {
+                latest.samples.push(PythonSample {
                     tid,
                     time,
                     stack,
                     collecting: collecting && trace.owns_gil,
+                    is_repeat: false,
                 });
             }
         }
+        found.python_samples.extend(&latest.samples);
+        self.latest.insert(pid, latest);
     }
 
     fn record_stack(&mut self, mut frames: Vec<Frame>, found: &mut Batch) -> u32 {
@@ -142,8 +177,18 @@ impl Stacks {
 }
 
 impl Inspector for Stacks {
+    fn learn(&mut self, news: &News, _: &Family, _: &mut Batch) {
+        self.pace.detail = news.detail;
+    }
+
     fn look(&mut self, family: &Family, found: &mut Batch) -> Duration {
         self.images.retain(|&image, _| family.has_image(image));
+        self.latest
+            .retain(|pid, _| family.processes.contains_key(pid));
+        if family.processes.is_empty() && !self.by_frames.is_empty() {
+            self.pace.start_over();
+            return WITHOUT_A_JOB;
+        }
         for (&pid, process) in &family.processes {
             let image = self
                 .images
@@ -157,14 +202,18 @@ impl Inspector for Stacks {
             let mut unsaid = Batch::default();
             image.try_to_attach(pid, if process.is_guest { &mut unsaid } else { found });
         }
-        let started = Instant::now();
+        let own_cpu_ns = || read_clock(ClockId::CLOCK_THREAD_CPUTIME_ID);
+        let started = own_cpu_ns();
         for (&pid, process) in &family.processes {
             self.sample(pid, process, found);
         }
+        let rest = self.pace.rest_after(&Round {
+            work: Duration::from_nanos(own_cpu_ns() - started),
+            processes: self.latest.len(),
+            is_starting_up: self.latest.values().all(|latest| latest.is_importing),
+        });
         // Jittered, so that it cannot fall into step with a training loop.
-        let rest = MEAN_INTERVAL.max(started.elapsed() * REST_PER_WORK);
-        rest.min(Duration::from_secs(1))
-            .mul_f64(0.5 + fastrand::f64())
+        rest.mul_f64(0.5 + fastrand::f64())
     }
 }
 
@@ -236,8 +285,7 @@ fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 fn has_python(pid: u32) -> bool {
     let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
     let name = program.file_name().unwrap_or_default().to_string_lossy();
-    let maps = || std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    name.starts_with("python") || String::from_utf8_lossy(&maps()).contains("/libpython3")
+    name.starts_with("python") || mappings::has_library(pid, "libpython3")
 }
 
 fn unreadable(error: &anyhow::Error) -> String {

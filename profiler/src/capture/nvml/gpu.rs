@@ -18,6 +18,8 @@ pub struct Gpu {
     polls: Vec<Reading>,
     /// The newest sample's own stamp, on whichever clock the driver uses.
     cursor: u64,
+    /// When the sample ring last had something to say.
+    last_sampled: u64,
     lost: bool,
 }
 
@@ -73,8 +75,15 @@ impl Gpu {
             monitor,
             polls: Vec::new(),
             cursor: 0,
+            last_sampled: 0,
             lost: false,
         }
+    }
+
+    /// Polls only fill in where the sample ring is silent.
+    pub fn needs_polls(&self) -> bool {
+        const SILENCE_NS: u64 = 450_000_000;
+        now() - self.last_sampled > SILENCE_NS
     }
 
     pub fn poll(&mut self) {
@@ -133,6 +142,7 @@ impl Gpu {
         let Some(age) = age_of(newest.saturating_mul(1000), [time, clocks[0], clocks[1]]) else {
             return Vec::new();
         };
+        self.last_sampled = time;
         let reading = |stamp: u64, value: &SampleValue| Reading {
             time: time.saturating_sub(age + (newest - stamp).saturating_mul(1000)),
             value: match *value {

@@ -5,7 +5,7 @@ mod monitor;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use nvml_wrapper::Nvml;
@@ -18,7 +18,7 @@ use gpu::Gpu;
 
 /// Well under NVML's window, so that the edges of windows show even without the sample ring.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
-const POLLS_PER_BATCH: u32 = 8;
+const BATCH_INTERVAL: Duration = Duration::from_millis(200);
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -46,9 +46,14 @@ impl Sampler {
             };
             let _ = report_start.send(Ok(()));
             let mut stopping = false;
-            for round in (0..POLLS_PER_BATCH).cycle() {
-                gpus.iter_mut().for_each(Gpu::poll);
-                if round == 0 || stopping {
+            let mut next_batch = Instant::now();
+            loop {
+                let is_due = stopping || Instant::now() >= next_batch;
+                gpus.iter_mut()
+                    .filter(|gpu| is_due || gpu.needs_polls())
+                    .for_each(Gpu::poll);
+                if is_due {
+                    next_batch = Instant::now() + BATCH_INTERVAL;
                     let mut batch = Batch::default();
                     for gpu in &mut gpus {
                         gpu.report(&mut batch);
@@ -58,8 +63,11 @@ impl Sampler {
                         break;
                     }
                 }
-                stopping =
-                    stop_requests.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout);
+                let mut rest = next_batch.saturating_duration_since(Instant::now());
+                if gpus.iter().any(Gpu::needs_polls) {
+                    rest = rest.min(POLL_INTERVAL);
+                }
+                stopping = stop_requests.recv_timeout(rest) != Err(RecvTimeoutError::Timeout);
             }
             let _ = report_stop.send(());
         });

@@ -82,6 +82,9 @@ pub fn write(report: &Report, pictures: &[Picture], out: &mut dyn Write) -> io::
     }
     writeln!(out, "{}", include_str!("pictures.html"))?;
     write_money(&groups, report, out)?;
+    if let Some(cost) = notes::own_cost(report) {
+        writeln!(out, "<p>{}</p>", escaped(&cost))?;
+    }
     // No `<` is left, so nothing in it can end the element.
     let data = serde_json::to_string(&data::of(pictures))?.replace('<', "\\u003c");
     writeln!(

@@ -55,6 +55,10 @@ pub struct PythonSample {
     /// The thread was collecting garbage.
     #[prost(bool, tag = "4")]
     pub collecting: bool,
+    /// A copy of the one before, since the process had used no CPU time. It is sure only of a
+    /// thread that was blocked.
+    #[prost(bool, tag = "5")]
+    pub is_repeat: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

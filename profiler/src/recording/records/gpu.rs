@@ -15,6 +15,38 @@ pub struct CudaProbe {
     pub name: String,
 }
 
+/// A process's launches were not watched, to keep the probes' cost down.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Rest {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint64, tag = "2")]
+    pub from: u64,
+    #[prost(uint64, tag = "3")]
+    pub to: u64,
+    /// Nor were its waits and copies.
+    #[prost(bool, tag = "4")]
+    pub of_waits: bool,
+    /// It was still going on. Another record of it follows within half a second.
+    #[prost(bool, tag = "5")]
+    pub unfinished: bool,
+}
+
+impl Rest {
+    /// A rest is explained by the launches before it. Gives the time from which records are needed to
+    /// explain what comes after `moment`.
+    pub fn look_back<'a>(rests: impl Iterator<Item = &'a Self>, moment: u64) -> u64 {
+        const LOOK_NS: u64 = 1_500_000_000;
+        const FURTHEST_NS: u64 = 45_000_000_000;
+        let starts = rests
+            .filter(|rest| rest.to >= moment)
+            .map(|rest| rest.from.saturating_sub(LOOK_NS));
+        starts
+            .fold(moment, u64::min)
+            .max(moment.saturating_sub(FURTHEST_NS))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum Call {
     Unknown = 0,

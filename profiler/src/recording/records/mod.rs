@@ -9,6 +9,8 @@ mod host;
 mod storage;
 mod threads;
 
+use std::mem::take;
+
 use prost::Message;
 
 pub use code::*;
@@ -28,6 +30,19 @@ macro_rules! batch {
         impl Batch {
             pub fn append(&mut self, mut other: Self) {
                 $(self.$field.append(&mut other.$field);)*
+            }
+
+            pub fn len(&self) -> usize {
+                0 $(+ self.$field.len())*
+            }
+
+            /// In memory, leaving out what records point to.
+            pub fn bytes(&self) -> usize {
+                0 $(+ size_of_val(&self.$field[..]))*
+            }
+
+            pub fn is_empty(&self) -> bool {
+                self.len() == 0
             }
 
             /// Moves the later half of each kind of record into a new batch.
@@ -66,6 +81,26 @@ batch! {
     #[prost(message, repeated, tag = "25")] cpu_idleness: CpuIdleness,
     #[prost(message, repeated, tag = "26")] identities: Identity,
     #[prost(message, repeated, tag = "27")] throttlings: Throttling,
+    #[prost(message, repeated, tag = "28")] rests: Rest,
+    #[prost(message, repeated, tag = "29")] costs: Cost,
+}
+
+impl Batch {
+    /// Takes out the records that speak of one moment only. What is left stays true until the end.
+    pub fn take_fleeting(&mut self) -> Self {
+        Self {
+            turns: take(&mut self.turns),
+            disk_requests: take(&mut self.disk_requests),
+            cuda_calls: take(&mut self.cuda_calls),
+            rests: take(&mut self.rests),
+            gpus: take(&mut self.gpus),
+            cpu_samples: take(&mut self.cpu_samples),
+            python_samples: take(&mut self.python_samples),
+            cpu_idleness: take(&mut self.cpu_idleness),
+            throttlings: take(&mut self.throttlings),
+            ..Self::default()
+        }
+    }
 }
 
 /// The time during which one chunk was collected. A hole between two means a lost chunk.
@@ -113,6 +148,23 @@ pub struct End {
     /// The CPU time of whyidle's own processes. It leaves out the time spent in probes.
     #[prost(uint64, tag = "3")]
     pub own_cpu_ns: u64,
+}
+
+/// What one of whyidle's processes used since its last such record.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Cost {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(bool, tag = "2")]
+    pub is_collectors: bool,
+    #[prost(uint64, tag = "3")]
+    pub cpu_ns: u64,
+    /// In the probes and the traps that lead to them, mostly on the job's own threads.
+    #[prost(uint64, tag = "4")]
+    pub probes_ns: u64,
+    /// At `time`: its own pages and the kernel's maps, without the page cache.
+    #[prost(uint64, tag = "5")]
+    pub memory_bytes: u64,
 }
 
 /// Events that were dropped at some time between `from` and `to`.

@@ -1,0 +1,145 @@
+//! All that is kept of one part of a recording, or of all the parts so far.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::account::{Account, Device, Scene};
+use super::picture::{Grain, Sketch};
+use super::placement::{self, Placement};
+use super::roles::Roles;
+use super::tally::add_up;
+use super::usage::Usage;
+use super::{measure, ranks, restarts};
+use crate::recording::Call;
+use crate::timeline::{Nanos, Span, Timeline, time};
+
+/// What is wanted beside the causes.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub forecasts: bool,
+    pub picture: Option<Grain>,
+}
+
+#[derive(Default)]
+pub struct Digest {
+    pub accounts: BTreeMap<Device, Account>,
+    /// Since each device's last work.
+    pauses: BTreeMap<Device, Account>,
+    /// By UUID.
+    pub usages: BTreeMap<String, Usage>,
+    pub checkpoints: Vec<Nanos>,
+    /// By symbol.
+    pub probe_hits: BTreeMap<u32, u64>,
+    pub shed: Nanos,
+    pub warnings: Vec<String>,
+    pub sketch: Sketch,
+}
+
+impl Digest {
+    pub fn of(timeline: &Timeline, wanted: Wanted) -> (Self, Roles) {
+        let mut digest = Self::default();
+        let placements = placement::place(timeline, &mut digest.warnings);
+        let roles = Roles::new(timeline, &placements);
+        let scene = Scene {
+            timeline,
+            roles: &roles,
+        };
+        digest.add_accounts(scene, &placements, wanted);
+        let all = digest.accounts.values().chain(digest.pauses.values());
+        digest.checkpoints = restarts::checkpoints(timeline, all);
+        digest.usages = timeline
+            .gpus
+            .iter()
+            .map(|gpu| (gpu.uuid.clone(), Usage::of(gpu, timeline)))
+            .collect();
+        let calls = timeline.records.cuda_calls.iter();
+        let calls = calls
+            .filter(|call| call.call() != Call::Return && timeline.focus.contains(time(call.time)));
+        add_up(&mut digest.probe_hits, calls.map(|call| (call.symbol, 1)));
+        let shed = timeline
+            .threads
+            .ids()
+            .flat_map(|id| &timeline.threads[id].shed);
+        digest.shed = shed.fold(0, |sum, span| {
+            sum.saturating_add(span.clip(timeline.focus).len())
+        });
+        if let Some(grain) = wanted.picture {
+            digest.sketch = Sketch::of(timeline, grain);
+        }
+        (digest, roles)
+    }
+
+    fn add_accounts(&mut self, scene: Scene, placements: &[Placement], wanted: Wanted) {
+        let (mut accounts, mut steps): (Vec<Account>, Vec<Vec<Span>>) = Default::default();
+        for placement in placements {
+            let Some(work) = measure::measure(scene.timeline, scene.roles, placement) else {
+                continue;
+            };
+            let account_of = |measured| Account::new(scene, placement, measured, wanted.forecasts);
+            let pause = measure::measure_pause(scene.timeline, placement, &work);
+            self.pauses.extend(
+                pause
+                    .as_ref()
+                    .and_then(account_of)
+                    .map(|pause| (pause.device.clone(), pause)),
+            );
+            if let Some(account) = account_of(&work) {
+                accounts.push(account);
+                steps.push(work.steps);
+            }
+        }
+        if accounts.len() > 1 {
+            let gpus: Vec<_> = accounts
+                .iter()
+                .map(|account| account.report(scene, None, 0))
+                .collect();
+            ranks::find_spinning_within_node(&mut accounts, &steps, &gpus);
+        }
+        for mut account in accounts {
+            if wanted.picture.is_none() {
+                account
+                    .ledger
+                    .0
+                    .iter_mut()
+                    .for_each(|entry| entry.clue = None);
+            }
+            self.accounts.insert(account.device.clone(), account);
+        }
+    }
+
+    pub fn merge(&mut self, later: Self, wanted: Wanted) {
+        for (device, account) in later.accounts {
+            for next in self.pauses.remove(&device).into_iter().chain([account]) {
+                append(&mut self.accounts, next, wanted);
+            }
+        }
+        for pause in later.pauses.into_values() {
+            append(&mut self.pauses, pause, wanted);
+        }
+        for (uuid, usage) in later.usages {
+            self.usages.entry(uuid).or_default().merge(usage);
+        }
+        self.checkpoints.extend(later.checkpoints);
+        add_up(&mut self.probe_hits, later.probe_hits);
+        self.shed = self.shed.saturating_add(later.shed);
+        for warning in later.warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        self.sketch.merge(later.sketch, wanted.picture);
+    }
+}
+
+fn append(accounts: &mut BTreeMap<Device, Account>, later: Account, wanted: Wanted) {
+    match accounts.entry(later.device.clone()) {
+        Entry::Vacant(new) => drop(new.insert(later)),
+        Entry::Occupied(known) => {
+            let account = known.into_mut();
+            account.merge(later);
+            if wanted.picture != Some(Grain::Exact) {
+                account.ledger.coarsen(account.window);
+            }
+        }
+    }
+}

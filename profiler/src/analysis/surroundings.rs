@@ -1,0 +1,154 @@
+//! What else went on while a cause held the GPU up: on the CPUs, in the queues and on the disk.
+
+use super::Cause;
+use super::allowance::cpus_of;
+use super::blame::Subject;
+use super::latency::Distribution;
+use super::tally::{Key, Total};
+use crate::recording::{Disk, DiskRequest, Operation, Party, Target};
+use crate::timeline::{Activity, Nanos, Span, Timeline, time};
+
+/// Smaller writes from the kernel are mostly the journal, which the job's own syncs fill.
+const BULK_WRITE: u32 = 256 << 10;
+
+/// Only what the cause calls for is filled in.
+#[derive(Default)]
+pub struct Surroundings {
+    length: f64,
+    /// Nanoseconds of the job's threads, and of the CPUs outside the blamed threads' masks.
+    runnable: f64,
+    spare_cpu: f64,
+    pub handoffs: usize,
+    pub disk: DiskUse,
+}
+
+#[derive(Default)]
+pub struct DiskUse {
+    pub latencies: Distribution,
+    pub bytes: u64,
+    pub neighbours_bytes: u64,
+    /// The blamed waits, and how much of them passed with no request in flight.
+    pub waited: f64,
+    pub waited_on_nothing: f64,
+}
+
+impl Surroundings {
+    pub fn of(timeline: &Timeline, key: &Key, total: &Total, span: Span) -> Self {
+        let mut around = Self {
+            length: span.len() as f64,
+            ..Self::default()
+        };
+        match (key.cause, key.subject) {
+            (_, Subject::Rival(_)) => around.runnable = runnable(timeline, span),
+            (Cause::CpuAffinity, _) => {
+                let mask = cpus_of(timeline, total.threads(), total.latest);
+                let idle_cpus = timeline.host.idle_cpus(span, |cpu| !mask.contains(&cpu));
+                around.spare_cpu = idle_cpus.unwrap_or(0.0) * around.length;
+            }
+            (Cause::PipelineHandoff, _) => around.handoffs = handoffs(timeline, span),
+            (_, Subject::Storage(place)) if !total.blocked.is_empty() => {
+                let disk = timeline.catalog.disks.get(&place.disk);
+                around.disk = disk
+                    .map(|disk| DiskUse::of(timeline, disk, &total.blocked, span))
+                    .unwrap_or_default();
+            }
+            _ => {}
+        }
+        around
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.length += other.length;
+        self.runnable += other.runnable;
+        self.spare_cpu += other.spare_cpu;
+        self.handoffs += other.handoffs;
+        self.disk.latencies.merge(other.disk.latencies);
+        self.disk.bytes += other.disk.bytes;
+        self.disk.neighbours_bytes += other.disk.neighbours_bytes;
+        self.disk.waited += other.disk.waited;
+        self.disk.waited_on_nothing += other.disk.waited_on_nothing;
+    }
+
+    pub fn runnable_threads(&self) -> f64 {
+        self.runnable / self.length.max(1.0)
+    }
+
+    pub fn spare_cpus(&self) -> f64 {
+        self.spare_cpu / self.length.max(1.0)
+    }
+}
+
+fn runnable(timeline: &Timeline, span: Span) -> f64 {
+    let threads = &timeline.threads;
+    let own = threads.ids().filter(|&id| !threads[id].is_guest);
+    let segments = own.flat_map(|id| threads[id].segments_in(span));
+    let runnable = segments.filter(|segment| !matches!(segment.activity, Activity::Blocked(_)));
+    runnable
+        .map(|segment| segment.span.clip(span).len() as f64)
+        .sum()
+}
+
+/// Each tensor's shared memory is fetched over a connection of its own.
+fn handoffs(timeline: &Timeline, span: Span) -> usize {
+    let threads = &timeline.threads;
+    let wakes = threads.ids().flat_map(|id| &threads[id].wakes);
+    let connections = wakes.filter(|wake| {
+        (wake.ended.operation, wake.ended.target) == (Operation::Connect, Target::LocalSocket)
+            && span.contains(wake.time)
+    });
+    connections.count()
+}
+
+pub fn serves(disk: &Disk, device: u32) -> bool {
+    device == disk.device || disk.members.contains(&device)
+}
+
+impl DiskUse {
+    fn of(timeline: &Timeline, disk: &Disk, blocked: &[Span], span: Span) -> Self {
+        let in_flight = |request: &DiskRequest| {
+            Span::new(
+                time(request.issued),
+                time(request.issued) + time(request.latency_ns),
+            )
+        };
+        let requests = timeline.records.disk_requests.iter();
+        let requests: Vec<_> = requests
+            .filter(|each| !in_flight(each).clip(span).is_empty() && serves(disk, each.disk))
+            .collect();
+        let mut latencies = Distribution::default();
+        for request in &requests {
+            latencies.record(time(request.latency_ns));
+        }
+        let bytes_of = |chosen: &dyn Fn(&DiskRequest) -> bool| -> u64 {
+            requests
+                .iter()
+                .filter(|each| chosen(each))
+                .map(|each| u64::from(each.bytes))
+                .sum()
+        };
+        // Kernel threads issue the job's own requests too, so only a surplus is somebody else's.
+        let is_write = |request: &DiskRequest| {
+            request.operation() == Operation::Write && request.bytes >= BULK_WRITE
+        };
+        let threads = &timeline.threads;
+        let written = threads.ids().fold(0, |sum: u64, id| {
+            sum.saturating_add(threads[id].bytes_written_around(timeline.extent))
+        });
+        let flushed = bytes_of(&|each| each.issuer() == Party::Kernel && is_write(each));
+
+        let busy = Span::union(requests.iter().map(|each| in_flight(each)));
+        let waited = Span::union(blocked.iter().map(|wait| wait.clip(span)));
+        let waited_on_nothing: Nanos = waited
+            .iter()
+            .map(|wait| Span::total(&wait.without(&busy)))
+            .sum();
+        Self {
+            latencies,
+            bytes: bytes_of(&|_| true),
+            neighbours_bytes: bytes_of(&|each| each.issuer() == Party::Outside)
+                + flushed.saturating_sub(written),
+            waited: Span::total(&waited) as f64,
+            waited_on_nothing: waited_on_nothing as f64,
+        }
+    }
+}

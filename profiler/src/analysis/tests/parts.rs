@@ -1,0 +1,155 @@
+//! A recording that is read in parts says what it says when it is read whole.
+
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::analysis::picture::Grain;
+use crate::recording::{Chunks, Coverage, GpuReadings, Parts, Rest, Turn, Writer};
+
+const SECOND: u64 = ms(1000);
+
+/// As a recorder would write it: a chunk a second, with news of whatever is still going on.
+fn file_of(mut records: Batch) -> Vec<u8> {
+    let mut chunks: BTreeMap<u64, Batch> = BTreeMap::new();
+    let mut add =
+        |time: u64, record: &dyn Fn(&mut Batch)| record(chunks.entry(time / SECOND).or_default());
+    let (fleeting, end) = (records.take_fleeting(), records.ends.remove(0));
+    for turn in fleeting.turns {
+        let (stopped, woken) = (
+            turn.start + turn.running_ns,
+            turn.start + turn.running_ns + turn.blocked_ns,
+        );
+        for time in (turn.start..woken).step_by(4 * SECOND as usize).skip(1) {
+            let so_far = Turn {
+                running_ns: time.min(stopped) - turn.start,
+                blocked_ns: time.saturating_sub(stopped),
+                waker: Party::Nobody.into(),
+                unfinished: true,
+                ..turn
+            };
+            add(time, &|chunk| chunk.turns.push(so_far));
+        }
+        add(woken, &|chunk| chunk.turns.push(turn));
+    }
+    for call in fleeting.cuda_calls {
+        add(call.time, &|chunk| chunk.cuda_calls.push(call));
+    }
+    for rest in fleeting.rests {
+        for to in (rest.from..rest.to.min(end.time)).step_by(SECOND as usize / 4) {
+            add(to, &|chunk| {
+                chunk.rests.push(Rest {
+                    to,
+                    unfinished: true,
+                    ..rest
+                })
+            });
+        }
+        add(rest.to.min(end.time), &|chunk| chunk.rests.push(rest));
+    }
+    let gpu = GpuReadings {
+        samples: Vec::new(),
+        ..fleeting.gpus[0].clone()
+    };
+    for &sample in &fleeting.gpus[0].samples {
+        add(sample.time.min(end.time), &|chunk| {
+            chunk.gpus.push(GpuReadings {
+                samples: vec![sample],
+                ..gpu.clone()
+            })
+        });
+    }
+    add(end.time, &|chunk| chunk.ends.push(end));
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file).unwrap();
+    writer
+        .append(Batch {
+            coverage: Vec::new(),
+            ..records
+        })
+        .unwrap();
+    for (second, mut chunk) in chunks {
+        chunk.coverage.push(Coverage {
+            from: second * SECOND,
+            to: (second + 1) * SECOND,
+        });
+        writer.append(chunk).unwrap();
+    }
+    file
+}
+
+#[track_caller]
+fn assert_same_in_parts(records: Batch) -> Report {
+    let file = file_of(records);
+    let [(whole, _), (report, count)] = [usize::MAX, 1].map(|size| {
+        let (mut parts, mut count) = (Parts::of_size(Chunks::open(&file[..]).unwrap(), size), 0);
+        let next_part = || {
+            count += 1;
+            parts.next_part()
+        };
+        let (report, picture) = analyse(next_part, Some(Grain::Page(1)));
+        let slices = &picture.unwrap().gpus[0].slices;
+        let drawn = slices
+            .iter()
+            .flat_map(|slice| &slice.causes)
+            .map(|cause| cause.1);
+        assert_near(drawn.sum(), report.gpus[0].idle_s.unwrap(), 1e-6);
+        (report, count)
+    });
+    assert!(count >= 6, "{count} parts");
+    let (expected, gpu) = (&whole.gpus[0], &report.gpus[0]);
+    assert_eq!(
+        (gpu.verdict, gpu.method, &gpu.path),
+        (expected.verdict, expected.method, &expected.path)
+    );
+    assert_near(gpu.window_s, expected.window_s, 0.05);
+    assert_eq!(report.capture.warnings, whole.capture.warnings);
+    for each in expected.causes.iter().chain(&gpu.causes) {
+        assert_near(
+            gpu.seconds_of(each.cause),
+            expected.seconds_of(each.cause),
+            0.005 * gpu.window_s,
+        );
+    }
+    assert_eq!(gpu.forecasts.len(), expected.forecasts.len());
+    for (forecast, expected) in gpu.forecasts.iter().zip(&expected.forecasts) {
+        assert_eq!(forecast.fix, expected.fix);
+        assert_near(forecast.speedup, expected.speedup, 0.03 * expected.speedup);
+    }
+    let steps = |gpu: &GpuReport| {
+        gpu.steps
+            .as_ref()
+            .map_or(0.0, |steps| steps.times.count as f64)
+    };
+    assert_near(steps(gpu), steps(expected), 0.02 * steps(expected));
+    assert_adds_up(&report);
+    report
+}
+
+fn long_job() -> Batch {
+    starved(&[(60, 40); 1200], 70, true, 5000).finish()
+}
+
+#[test]
+fn causes_steps_and_forecasts_add_up_over_the_parts() {
+    assert_eq!(assert_same_in_parts(long_job()).gpus[0].launches, 4 * 1200);
+    assert_same_in_parts(rests::with_rests(long_job()));
+    assert_same_in_parts(Batch {
+        cuda_calls: Vec::new(),
+        ..long_job()
+    });
+}
+
+#[test]
+fn a_stall_that_outlasts_parts_counts_once_and_the_time_after_the_last_kernel_not_at_all() {
+    let mut script = starved(&[(0, 30); 500], 70, true, 5000);
+    for _ in 0..2 {
+        script.step(ms(70), true);
+        script.sleep(TRAINER, 60 * SECOND);
+    }
+    for helper in [WORKER, FEEDER] {
+        script.wait_for(helper, TRAINER, Target::Pipe, None);
+    }
+    let report = assert_same_in_parts(script.finish());
+    assert_near(report.gpus[0].idle_s.unwrap(), 60.0, 0.5);
+    assert_near(report.gpus[0].stalls[0].seconds, 60.0, 0.5);
+}

@@ -1,0 +1,90 @@
+//! A recording in which the launch probes rest says what the full one says.
+
+use super::*;
+use crate::recording::{Call, Rest};
+
+/// Leaves one second of launches in every eight.
+pub fn with_rests(mut records: Batch) -> Batch {
+    let first = records.cuda_calls[0].time;
+    records
+        .cuda_calls
+        .retain(|call| call.call() != Call::Launch || (call.time - first) % ms(8000) < ms(1100));
+    let looks = (first..records.ends[0].time).step_by(ms(8000) as usize);
+    records.rests.extend(looks.map(|look| Rest {
+        pid: TRAINER,
+        from: look + ms(1100),
+        to: look + ms(8000),
+        ..Rest::default()
+    }));
+    records
+}
+
+/// Each step waits for a batch, computes, and launches. `rare` comes once, in a rest.
+fn job(
+    loading: u64,
+    computing: u64,
+    kernels: u64,
+    queued: u64,
+    rare: impl Fn(&mut Script),
+) -> Batch {
+    let mut script = Script::default();
+    for step in 0..300 {
+        script.run(WORKER, ms(loading));
+        script.wait_for(TRAINER, WORKER, Target::Pipe, None);
+        script.run(TRAINER, ms(computing));
+        script.trickle(kernels);
+        script.step(ms(queued), true);
+        if step == 45 {
+            rare(&mut script);
+        }
+    }
+    script.finish()
+}
+
+#[track_caller]
+fn assert_same_causes(records: Batch, largest: Cause) -> Report {
+    let [full, rested] = [records.clone(), with_rests(records)].map(report_on);
+    let (expected, gpu) = (&full.gpus[0], &rested.gpus[0]);
+    assert!(gpu.unprobed_s > 0.8 * gpu.window_s && expected.unprobed_s == 0.0);
+    assert_eq!(gpu.verdict, Verdict::Starved(largest));
+    assert_near(gpu.window_s, expected.window_s, 0.3);
+    for each in expected.causes.iter().chain(&gpu.causes) {
+        assert_near(
+            gpu.seconds_of(each.cause),
+            expected.seconds_of(each.cause),
+            0.02 * gpu.window_s,
+        );
+    }
+    let step_s = |gpu: &GpuReport| gpu.steps.as_ref().map(|steps| steps.mean_s);
+    assert_near(step_s(gpu).unwrap(), step_s(expected).unwrap(), 0.001);
+    assert_adds_up(&rested);
+    rested
+}
+
+#[test]
+fn slow_launches_slow_code_and_a_slow_loader_are_still_told_apart() {
+    assert_same_causes(job(0, 10, 600, 20, |_| ()), Cause::TrainerLaunch);
+    assert_same_causes(job(0, 40, 400, 20, |_| ()), Cause::TrainerCompute);
+    assert_same_causes(job(120, 10, 400, 20, |_| ()), Cause::PipelinePreprocess);
+}
+
+#[test]
+fn a_stall_of_a_kind_that_no_look_saw_is_named_and_listed() {
+    let records = job(0, 2, 200, 60, |script| script.sleep(TRAINER, ms(4100)));
+    let report = assert_same_causes(records, Cause::TrainerWait);
+    assert_near(report.gpus[0].stalls[0].seconds, 4.1, 0.1);
+}
+
+#[test]
+fn a_wait_that_queued_work_hides_gets_no_blame() {
+    let mut script = Script::default();
+    for _ in 0..300 {
+        script.run(TRAINER, ms(50));
+        script.step(ms(40), false);
+        script.sleep(TRAINER, ms(35));
+        script.step(ms(40), true);
+    }
+    let gpus = report_on(with_rests(script.finish())).gpus;
+    assert_eq!(gpus[0].verdict, Verdict::Starved(Cause::TrainerCompute));
+    assert!(share(&gpus[0], Cause::TrainerWait) < 0.1, "{gpus:?}");
+}

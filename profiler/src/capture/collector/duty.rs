@@ -1,0 +1,112 @@
+//! Decides when a process's CUDA probes rest, so that they keep within a budget.
+//!
+//! A breakpoint costs the same whatever its program does, so the only saving is to remove it.
+
+use std::time::Duration;
+
+use super::cuda_symbols::Symbols;
+
+/// Of one CPU, for each process.
+const BUDGET: f64 = 0.004;
+/// Five of NVML's windows.
+const LOOK: Duration = Duration::from_secs(1);
+const LONGEST_CYCLE_S: u64 = 32;
+
+#[derive(Clone, Copy, Default)]
+pub struct Hits {
+    pub launches: u64,
+    /// Returns count too.
+    pub others: u64,
+    pub symbols: Symbols,
+}
+
+impl Hits {
+    pub fn add(&mut self, more: Self) {
+        self.launches += more.launches;
+        self.others += more.others;
+        self.symbols = self.symbols.or(more.symbols);
+    }
+}
+
+/// Times are since 1970.
+pub struct Look {
+    since: Duration,
+    pub hits: Hits,
+}
+
+pub struct Break {
+    pub symbols: Symbols,
+    pub until: Duration,
+}
+
+impl Look {
+    pub fn from(since: Duration) -> Self {
+        Self {
+            since,
+            hits: Hits::default(),
+        }
+    }
+
+    /// Once it has lasted long enough: gives the break that has to follow, or starts over.
+    pub fn judge(&mut self, time: Duration, hit_ns: u64) -> Option<Break> {
+        let length = time.abs_diff(self.since);
+        if length < LOOK {
+            return None;
+        }
+        let hits = std::mem::replace(self, Self::from(time)).hits;
+        let in_budgets = |count: u64| (count * hit_ns) as f64 / length.as_nanos() as f64 / BUDGET;
+        let (launches, others) = (in_budgets(hits.launches), in_budgets(hits.others));
+        if launches + others <= 1.0 {
+            return None;
+        }
+        // Waits tell spinning from computing, so they stay for as long as they are cheap.
+        let (symbols, looks) = if others <= 0.5 {
+            (
+                hits.symbols.and(Symbols::launches()),
+                launches / (1.0 - others),
+            )
+        } else {
+            (hits.symbols, launches + others)
+        };
+        // Ranks wait for each other, so a look at one slows all. Looks that start at multiples of a
+        // power of two, on the wall clock, fall together on every node.
+        let cycle = (looks.ceil() as u64)
+            .next_power_of_two()
+            .min(LONGEST_CYCLE_S);
+        let earliest = time + Duration::from_secs(cycle) / 4;
+        let until = Duration::from_secs((earliest.as_secs() + 1).next_multiple_of(cycle));
+        Some(Break { symbols, until })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn break_after(start_ms: u64, launches: u64, others: u64) -> Option<(u64, bool)> {
+        let since = Duration::from_millis(start_ms);
+        let mut look = Look::from(since);
+        look.hits = Hits {
+            launches,
+            others,
+            symbols: Symbols::ALL,
+        };
+        assert!(look.judge(since + LOOK / 2, 2000).is_none());
+        let pause = look.judge(since + LOOK, 2000)?;
+        Some((pause.until.as_secs(), pause.symbols == Symbols::launches()))
+    }
+
+    #[test]
+    fn rests_grow_with_the_cost_and_spare_cheap_waits() {
+        assert_eq!(break_after(0, 1500, 100), None);
+        assert_eq!(break_after(0, 3000, 100), Some((2, true)));
+        assert_eq!(break_after(0, 10_000, 100), Some((8, true)));
+        assert_eq!(break_after(0, 100, 10_000), Some((8, false)));
+        assert_eq!(break_after(0, 5_000_000, 0), Some((LONGEST_CYCLE_S, true)));
+    }
+
+    #[test]
+    fn ranks_that_began_apart_come_to_look_together() {
+        assert_eq!(break_after(8300, 10_000, 0), break_after(11_900, 12_000, 0));
+    }
+}

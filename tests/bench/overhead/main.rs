@@ -1,0 +1,56 @@
+//! What whyidle costs. Run it with `cargo xtask bench overhead`.
+//!
+//! It prints Markdown on standard output, and each run's progress on standard error.
+
+mod footprint;
+mod interval;
+mod reports;
+mod slowdown;
+mod watching;
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Arguments {
+    /// Run only this section
+    #[arg(long)]
+    only: Option<String>,
+    /// Of each job with and without whyidle
+    #[arg(long, default_value_t = 16)]
+    pairs: usize,
+}
+
+/// Rows of the summary, and what goes under it.
+pub struct Section {
+    rows: Vec<[String; 3]>,
+    details: String,
+}
+
+fn row(measure: &str, target: &str, result: String) -> [String; 3] {
+    [measure.to_owned(), target.to_owned(), result]
+}
+
+fn main() {
+    let Arguments { only, pairs } = Arguments::parse();
+    let sections: [(&str, &dyn Fn() -> Section); 5] = [
+        ("slowdown", &|| slowdown::of_jobs(pairs)),
+        ("neighbours", &|| slowdown::of_neighbours(4 * pairs)),
+        ("footprint", &footprint::measure),
+        ("reports", &reports::measure),
+        ("watch", &watching::measure),
+    ];
+    let chosen = sections
+        .iter()
+        .filter(|(name, _)| only.as_deref().is_none_or(|only| only == *name));
+    let results: Vec<_> = chosen.map(|(_, measure)| measure()).collect();
+    println!(
+        "{} The GPU is simulated.\n\n| Measure | Target | Result |\n|---|---|---|",
+        whyidle_tests::machine()
+    );
+    for row in results.iter().flat_map(|section| &section.rows) {
+        println!("| {} |", row.join(" | "));
+    }
+    for section in results.iter().filter(|section| !section.details.is_empty()) {
+        println!("\n### {}", section.details.trim_end());
+    }
+}

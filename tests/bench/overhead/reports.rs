@@ -1,0 +1,44 @@
+//! How long a report on a long recording takes, and in how much memory.
+
+use std::fs::File;
+use std::time::Instant;
+
+use whyidle_tests::{Rig, generated, peak_megabytes};
+
+use crate::{Section, row};
+
+pub fn measure() -> Section {
+    let rig = Rig::default();
+    let lengths = [
+        (1, "an hour", "20 s, 500 MB"),
+        (10, "ten hours", "ten times as long, about the same memory"),
+    ];
+    let rows = lengths.map(|(hours, length, target)| {
+        let file = File::create(rig.path("job.whyidle")).unwrap();
+        let records = generated::write(&file, hours * 3600).unwrap();
+        file.sync_all().unwrap();
+        let began = Instant::now();
+        let memory =
+            peak_megabytes(&mut rig.whyidle(&["report", "job.whyidle", "-o", "report.txt"]));
+        let result = format!(
+            "{:.1} s, {memory:.0} MB, for {} million records in {} MB",
+            began.elapsed().as_secs_f64(),
+            records / 1_000_000,
+            file.metadata().unwrap().len() / 1_000_000
+        );
+        assert!(
+            std::fs::read_to_string(rig.path("report.txt"))
+                .unwrap()
+                .contains("storage.disk")
+        );
+        row(
+            &format!("`report` on {length} of 8 GPUs and 64 workers, generated"),
+            target,
+            result,
+        )
+    });
+    Section {
+        rows: rows.into(),
+        details: String::new(),
+    }
+}

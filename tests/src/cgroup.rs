@@ -11,7 +11,7 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    fn new(v1_controller: &str, v2_controller: &str) -> Self {
+    fn new(v1_controller: &str, v2_controller: &str, name: &str) -> Self {
         let memberships = std::fs::read_to_string("/proc/self/cgroup").unwrap();
         let own = memberships.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -31,7 +31,7 @@ impl Cgroup {
             PathBuf::from(ROOT)
         };
         let path = parent.join(format!(
-            "whyidle-test-{v2_controller}-{}",
+            "whyidle-test-{v2_controller}{name}-{}",
             std::process::id()
         ));
         std::fs::create_dir(&path).unwrap();
@@ -41,12 +41,31 @@ impl Cgroup {
         }
     }
 
+    /// One whose processes can be held still. `name` tells several apart.
+    pub fn freezable(name: &str) -> Self {
+        Self::new("freezer", "pids", name)
+    }
+
+    pub fn freeze(&self, is_frozen: bool) {
+        match (self.is_v2, is_frozen) {
+            (true, true) => self.set("cgroup.freeze", "1"),
+            (true, false) => self.set("cgroup.freeze", "0"),
+            (false, true) => self.set("freezer.state", "FROZEN"),
+            (false, false) => self.set("freezer.state", "THAWED"),
+        }
+    }
+
+    pub fn members(&self) -> Vec<i32> {
+        let listed = std::fs::read_to_string(self.path.join("cgroup.procs")).unwrap();
+        listed.lines().map(|pid| pid.parse().unwrap()).collect()
+    }
+
     fn set(&self, file: &str, value: &str) {
         std::fs::write(self.path.join(file), value).unwrap();
     }
 
     pub fn limiting_cpu(cpus: f64) -> Self {
-        let cgroup = Self::new("cpu", "cpu");
+        let cgroup = Self::new("cpu", "cpu", "");
         let file = if cgroup.is_v2 {
             "cpu.max"
         } else {
@@ -58,14 +77,14 @@ impl Cgroup {
 
     /// Above this, the kernel reclaims. It needs version 2.
     pub fn limiting_memory(bytes: u64) -> Self {
-        let cgroup = Self::new("memory", "memory");
+        let cgroup = Self::new("memory", "memory", "");
         cgroup.set("memory.max", &bytes.to_string());
         cgroup
     }
 
     /// `device` is `MAJOR:MINOR`.
     pub fn limiting_reads(device: &str, bytes_per_second: u64) -> Self {
-        let cgroup = Self::new("blkio", "io");
+        let cgroup = Self::new("blkio", "io", "");
         if cgroup.is_v2 {
             cgroup.set("io.max", &format!("{device} rbps={bytes_per_second}"));
         } else {

@@ -18,6 +18,8 @@ pub fn collector_of(recorder: u32) -> Option<i32> {
         })
 }
 
+const RING_BUFFER: u64 = 27;
+
 pub struct Footprint {
     /// Of both processes, and in the probes' programs.
     pub cpu_s: f64,
@@ -58,7 +60,13 @@ impl Footprint {
             {
                 let facts = std::fs::read_to_string(descriptor.path()).unwrap_or_default();
                 programs.extend(fact(&facts, "prog_id").zip(fact(&facts, "run_time_ns")));
-                maps.extend(fact(&facts, "map_id").zip(fact(&facts, "memlock")));
+                // The ring buffer is among the pages already.
+                let is_mapped = fact(&facts, "map_type") == Some(RING_BUFFER);
+                maps.extend(
+                    fact(&facts, "map_id")
+                        .zip(fact(&facts, "memlock"))
+                        .filter(|_| !is_mapped),
+                );
             }
         }
         Self {

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 
 use crate::recording::{
     Batch, Call, Change, Coverage, CpuSample, CudaCall, Disk, DiskRequest, End, File, GpuReadings,
-    Operation, Party, PythonFrame, PythonSample, PythonStack, Reading, State, Target, TaskChange,
-    Turn, Writer,
+    KernelStack, Mount, Operation, Party, PythonFrame, PythonSample, PythonStack, Reading, State,
+    Target, TaskChange, Turn, Writer,
 };
 
 pub const GPUS: u32 = 8;
@@ -21,6 +21,7 @@ const READS: u64 = 32;
 const FILES: u64 = 30_000;
 const STACKS: u32 = 500;
 const TICK: u64 = 10 * MILLISECOND;
+const READING: &str = "schedule io_schedule folio_wait_bit_common filemap_get_pages filemap_read vfs_read ksys_read do_syscall_64";
 const DISK: u32 = 259 << 20;
 /// The workers' last batches reach this far back.
 const FIRST_STEP: u64 = 2 * WORKERS as u64;
@@ -66,15 +67,15 @@ impl Node {
         };
         for kernel in 0..KERNELS {
             let time = start + kernel * 50_000 + self.random.u64(..30_000);
-            self.batch.cuda_calls.push(call(
-                time,
-                Call::Launch,
-                if kernel < 10 {
-                    kernel
-                } else {
-                    10 + kernel % 20
-                },
-            ));
+            // The ends have kernels of their own, and the layers share a few in each pass.
+            let function = if kernel < 10 {
+                kernel
+            } else {
+                10 + kernel % 10 + kernel * 2 / KERNELS * 10
+            };
+            self.batch
+                .cuda_calls
+                .push(call(time, Call::Launch, function));
         }
         self.batch.cuda_calls.extend([
             call(start + 11 * MILLISECOND, Call::WaitForStream, 0),
@@ -125,6 +126,7 @@ impl Node {
                 target_key,
                 bytes_fetched: 128 << 10,
                 last_disk: DISK,
+                stack: 1,
                 waker: Party::Interrupt.into(),
                 ..wait_for(worker, 0, start, running_ns, slot - running_ns)
             });
@@ -169,6 +171,7 @@ fn names() -> Batch {
     let file = |key| File {
         key,
         path: format!("/mnt/imagenet/train/n{:08}/image-{key}.jpeg", key % 1000),
+        mount: 1,
         disk: DISK,
         ..File::default()
     };
@@ -183,6 +186,15 @@ fn names() -> Batch {
             .flat_map(|gpu| (0..=WORKERS).map(move |number| task(trainer_of(gpu), number)))
             .collect(),
         files: (1..=FILES).map(file).collect(),
+        mounts: vec![Mount {
+            id: 1,
+            path: "/mnt".to_owned(),
+            file_system: "ext4".to_owned(),
+        }],
+        kernel_stacks: vec![KernelStack {
+            id: 1,
+            functions: READING.split(' ').map(str::to_owned).collect(),
+        }],
         disks: vec![Disk {
             device: DISK,
             name: "nvme0n1".to_owned(),

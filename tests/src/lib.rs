@@ -1,6 +1,8 @@
 //! What the end-to-end tests are built from. Everything is real but the GPU.
 //!
 //! This is test support, so a failure to set something up is a panic with the reason.
+// It has no tests of its own, and those of the recording module belong to `profiler`.
+#![cfg(not(test))]
 
 mod background;
 mod browser;

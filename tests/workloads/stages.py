@@ -177,6 +177,27 @@ def crash(step: Step, at_step: float) -> None:
 
 
 @functools.cache
+def echo(process: int) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    if os.fork() == 0:
+        ours.close()
+        with contextlib.suppress(ConnectionError):
+            while True:
+                theirs.send(theirs.recv(1))
+        os._exit(0)
+    return ours
+
+
+def chatter(step: Step, milliseconds: float) -> None:
+    """Switches to another process and back, as fast as one CPU can."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    until = time.monotonic() + milliseconds / 1000
+    while time.monotonic() < until:
+        echo(os.getpid()).send(b"?")
+        echo(os.getpid()).recv(1)
+
+
+@functools.cache
 def heap(thousands: int) -> list[list[int]]:
     return [[] for _ in range(thousands * 1000)]
 
@@ -195,7 +216,7 @@ STAGES: dict[str, Callable[[Step, float], None]] = {
     for stage in [
         *(sleep, rare_sleep, very_rare_sleep, compute, digest),
         *(read, read_once, read_async, touch, read_cached, open_files, fetch),
-        *(log, keep, collect, ask, allocate, save_checkpoint, crash),
+        *(log, keep, collect, ask, allocate, save_checkpoint, crash, chatter),
     ]
 }
 

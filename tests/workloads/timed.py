@@ -1,10 +1,11 @@
-"""A fixed amount of work that says how long it took, for measuring what a profiler costs it."""
+"""Endless jobs that count their progress in a file, for measuring what a profiler costs them."""
 
 import argparse
 import contextlib
+import functools
 import io
+import mmap
 import os
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -17,6 +18,17 @@ LAUNCHES_IN_A_STEP = 500
 Step = Callable[[], object]
 
 
+@functools.cache
+def progress() -> memoryview:
+    with Path("progress").open("r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), 8)).cast("Q")
+
+
+def keep_to_one_cpu(worker: int = 0) -> None:
+    """CPUs differ from moment to moment, so both halves of a pair use the same."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
 def loader(options: argparse.Namespace, load: Callable[[int], object], batch: int) -> Step:
     import torch
 
@@ -25,11 +37,17 @@ def loader(options: argparse.Namespace, load: Callable[[int], object], batch: in
             return 1 << 30
 
         def __getitem__(self, index: int) -> object:
+            progress()[0] += 1
             return load(index)
 
     torch.set_num_threads(1)
     gpu = SimulatedGpu()
-    batches = iter(torch.utils.data.DataLoader(Samples(), batch, num_workers=options.workers))
+    start_worker = keep_to_one_cpu if options.workers == 1 else None
+    batches = iter(
+        torch.utils.data.DataLoader(
+            Samples(), batch, num_workers=options.workers, worker_init_fn=start_worker
+        )
+    )
 
     def step() -> None:
         next(batches)
@@ -70,26 +88,20 @@ def launches(options: argparse.Namespace) -> Step:
 
     torch.set_num_threads(1)
     gpu, values = SimulatedGpu(), torch.ones(options.padding)
+    keep_to_one_cpu()
 
     def step() -> None:
         for kernel in range(LAUNCHES_IN_A_STEP):
             values.erf()
-            gpu.launch_one(kernel % 40 if kernel >= 10 else 40 + kernel, 40_000)
+            in_layer = 10 + kernel % 20 + kernel * 2 // LAUNCHES_IN_A_STEP * 20
+            gpu.launch_one(kernel if kernel < 10 else in_layer, 40_000)
+            progress()[0] += 1
         gpu.wait("stream")
 
     return step
 
 
-def syscalls(options: argparse.Namespace) -> Step:
-    return lambda: [os.stat("/") for _ in range(5000)]
-
-
-def bare_launches(options: argparse.Namespace) -> Step:
-    gpu = SimulatedGpu(1)
-    return lambda: gpu.launch(0.1, 2000)
-
-
-JOBS = {job.__name__: job for job in [jpeg, files, launches, syscalls, bare_launches]}
+JOBS = {job.__name__: job for job in [jpeg, files, launches]}
 
 
 @contextlib.contextmanager
@@ -114,7 +126,6 @@ def profiled(name: str) -> Iterator[Callable[[], contextlib.AbstractContextManag
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=JOBS)
-    parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--padding", type=int, default=1, help="work beside each launch or file")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--step-ms", type=float, default=10)
@@ -123,12 +134,9 @@ def main() -> None:
     options = parser.parse_args()
     step = JOBS[options.job](options)
     with profiled(options.inside) as around_step:
-        step()
-        began = time.perf_counter()
-        for _ in range(options.steps):
+        while True:
             with around_step():
                 step()
-        Path("seconds").write_text(str(time.perf_counter() - began))
 
 
 if __name__ == "__main__":

@@ -29,13 +29,13 @@ pub enum Bench {
     },
     /// Count the gate's false alarms and catches (about 5 minutes)
     Gate,
-    /// Measure what whyidle costs, beside other profilers (about 80 minutes)
+    /// Measure what whyidle costs, beside other profilers (about an hour)
     Overhead {
         /// Run only this section
         #[arg(long, value_parser = ["slowdown", "neighbours", "footprint", "reports", "watch"])]
         only: Option<String>,
         /// Of each job with and without whyidle; more make the intervals narrower
-        #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(8..))]
+        #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(8..))]
         pairs: u32,
     },
     /// Measure the HTML page of a generated hour on 8 GPUs (about a minute)

@@ -3,17 +3,18 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, python};
+use crate::{ebpf, fetch_during, python};
 
 pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(
-        shell,
-        "cargo clippy --locked --workspace --all-targets -- -D warnings"
-    )
-    .run()?;
-    ebpf::clippy(shell)?;
-    let python = python::interpreter(shell)?;
+    let python = fetch_during(python::interpreter, || {
+        cmd!(
+            shell,
+            "cargo clippy --locked --workspace --all-targets -- -D warnings"
+        )
+        .run()?;
+        ebpf::clippy(shell)
+    })?;
     let actionlint = python.with_file_name("actionlint");
     cmd!(shell, "{actionlint} docs/examples/github-actions.yml").run()?;
     let _in_tests = shell.push_dir("tests");

@@ -68,6 +68,24 @@ fn workspace() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
+/// Downloads leave the CPUs free for a build.
+fn fetch_during<T: Send>(
+    fetch: impl FnOnce(&Shell) -> Result<T> + Send,
+    build: impl FnOnce() -> Result<()>,
+) -> Result<T> {
+    std::thread::scope(|scope| {
+        let fetching = scope.spawn(|| {
+            let shell = Shell::new()?;
+            shell.change_dir(workspace());
+            fetch(&shell)
+        });
+        build()?;
+        fetching
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 fn tools() -> PathBuf {
     workspace().join("target/tools")
 }

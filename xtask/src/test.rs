@@ -1,21 +1,31 @@
 //! Runs every test. Everything is built as the user; only the end-to-end tests run as root.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::debian::{install_unless_present, unpack};
-use crate::{build, ebpf, install, python, root_command, vm};
+use crate::{build, ebpf, fetch_during, install, python, root_command, vm};
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
-    if filter.is_none() {
-        ebpf::check(shell)?;
-    }
-    cmd!(
-        shell,
-        "cargo test --locked --package whyidle -- {filter...}"
-    )
-    .run()?;
-    end_to_end(shell, filter)?;
+    let fetch = |shell: &Shell| {
+        if filter.is_none() {
+            vm::fetch(shell)?;
+        }
+        fetch_for_end_to_end(shell)
+    };
+    let prometheus = fetch_during(fetch, || {
+        if filter.is_none() {
+            ebpf::check(shell)?;
+        }
+        Ok(cmd!(
+            shell,
+            "cargo test --locked --package whyidle -- {filter...}"
+        )
+        .run()?)
+    })?;
+    end_to_end(shell, &prometheus, filter)?;
     if filter.is_none() {
         vm::run(shell, None, None)?;
         install::check(shell)?;
@@ -31,13 +41,17 @@ pub fn install_browser(shell: &Shell) -> Result<()> {
     )
 }
 
-fn end_to_end(shell: &Shell, filter: Option<&str>) -> Result<()> {
+/// Gives the folder of Prometheus's programs.
+fn fetch_for_end_to_end(shell: &Shell) -> Result<PathBuf> {
     install_unless_present(shell, &["sudo"], "sudo")?;
     install_unless_present(shell, &["script"], "bsdutils")?;
     install_unless_present(shell, &["tmux"], "tmux")?;
     install_browser(shell)?;
     // Only unpacked, because installing it would start a server on every address.
-    let prometheus = unpack(shell, "prometheus", "bookworm", "prometheus")?.join("usr/bin");
+    Ok(unpack(shell, "prometheus", "bookworm", "prometheus")?.join("usr/bin"))
+}
+
+fn end_to_end(shell: &Shell, prometheus: &Path, filter: Option<&str>) -> Result<()> {
     // One job at a time: they would otherwise starve each other.
     root_command(shell)
         .arg(python::setting(shell)?)

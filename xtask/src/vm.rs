@@ -1,7 +1,7 @@
 //! Boots Debian's kernels in QEMU, and runs the tests that a host cannot: older kernels, NFS,
 //! version 2 of cgroups, memory pressure and device-mapper.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -29,19 +29,30 @@ const MODULES: [&str; 9] = [
 /// What `tests/vm/init` prints last when every test has passed.
 const SUCCESS: &str = "whyidle-vm: status 0";
 
-pub fn run(shell: &Shell, kernel: Option<&str>, filter: Option<&str>) -> Result<()> {
+/// Gives the guest's programs, and each release's kernel.
+pub fn fetch(shell: &Shell) -> Result<(PathBuf, Vec<PathBuf>)> {
     install_unless_present(shell, &["qemu-system-x86_64"], "qemu-system-x86")?;
     install_unless_present(shell, &["cpio"], "cpio")?;
+    let kernels = RELEASES
+        .iter()
+        .map(|(release, version)| unpack(shell, version, release, "linux-image-cloud-amd64"));
+    Ok((
+        unpack(shell, "programs", RELEASES[1].0, PROGRAMS)?,
+        kernels.collect::<Result<_>>()?,
+    ))
+}
+
+pub fn run(shell: &Shell, kernel: Option<&str>, filter: Option<&str>) -> Result<()> {
+    let (programs, kernels) = fetch(shell)?;
     let chosen: Vec<_> = RELEASES
         .iter()
-        .filter(|(_, version)| kernel.is_none_or(|wanted| wanted == *version))
+        .zip(kernels)
+        .filter(|((_, version), _)| kernel.is_none_or(|wanted| wanted == *version))
         .collect();
     ensure!(!chosen.is_empty(), "the kernels are 6.1 and 6.12");
-    let programs = unpack(shell, "programs", RELEASES[1].0, PROGRAMS)?;
     let tests = build::executable(shell, "in_vm", "dev")?;
     let mut guests = Vec::new();
-    for (release, version) in chosen {
-        let kernel = unpack(shell, version, release, "linux-image-cloud-amd64")?;
+    for ((_, version), kernel) in chosen {
         let scratch = tempfile::tempdir()?;
         let image = Image {
             programs: &programs,

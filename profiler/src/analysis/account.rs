@@ -195,7 +195,11 @@ impl Account {
             account.startup = startup(scene, account.startup_span(timeline), measured);
         }
         if wants_forecasts && account.ledger.idle_s(window) >= NEGLIGIBLE * seconds(window.len()) {
-            let causes = describer.causes(&account.tally);
+            let causes = Describer {
+                is_brief: true,
+                ..describer
+            }
+            .causes(&account.tally);
             let run = Run {
                 timeline,
                 roles,
@@ -247,6 +251,7 @@ impl Account {
             window: self.window,
             launches_per_second: self.sums.launches as f64 / seconds(probed),
             steps: self.steps.len(),
+            is_brief: false,
         }
     }
 
@@ -281,6 +286,7 @@ fn startup(Scene { timeline, roles }: Scene, span: Span, measured: &Measured) ->
         window: span,
         launches_per_second: 0.0,
         steps: 0,
+        is_brief: false,
     };
     describer.causes(&Attribution::new(timeline, roles, &idle, thread, span).tally)
 }

@@ -29,21 +29,21 @@ impl<'a> Explainer<'a> {
     pub fn new(timeline: &'a Timeline<'a>, roles: &'a Roles) -> Self {
         Self {
             walker: Walker::new(timeline, roles),
-            annotator: Annotator::new(timeline),
+            annotator: Annotator::new(timeline, roles),
             judge: Judge { timeline, roles },
         }
     }
 
     /// Gaps must come in order.
     pub fn explain(&mut self, gap: &Gap) -> Blamed {
-        let mut pieces = Vec::new();
-        for piece in self.walker.explain(gap) {
-            self.annotator.split(piece, &mut pieces);
+        let pieces = self.walker.explain(gap);
+        let mut blamed = Blamed::with_capacity(3 * pieces.len());
+        for piece in pieces {
+            self.annotator.split(piece, |piece| {
+                blamed.push((self.judge.blame(&piece, gap), piece));
+            });
         }
-        pieces
-            .into_iter()
-            .map(|piece| (self.judge.blame(&piece, gap), piece))
-            .collect()
+        blamed
     }
 }
 

@@ -5,7 +5,8 @@
 
 use foldhash::HashMap;
 
-use super::stack_kind::{self, StackKind};
+use super::roles::Roles;
+use super::stack_kind::StackKind;
 use super::walk::Piece;
 use crate::recording::{CpuSample, Operation, PythonSample};
 use crate::timeline::{Activity, MILLISECOND, Nanos, Series, Span, ThreadId, Timeline, time};
@@ -27,22 +28,25 @@ pub struct Annotator<'a> {
     timeline: &'a Timeline<'a>,
     held_cpu: HashMap<Sort, CpuSample>,
     held_python: HashMap<Sort, PythonSample>,
-    kinds: HashMap<u32, Option<StackKind>>,
+    roles: &'a Roles,
+    /// Saves an allocation for each piece.
+    times: Vec<Nanos>,
 }
 
 impl<'a> Annotator<'a> {
-    pub fn new(timeline: &'a Timeline<'a>) -> Self {
+    pub fn new(timeline: &'a Timeline<'a>, roles: &'a Roles) -> Self {
         Self {
             timeline,
             held_cpu: HashMap::default(),
             held_python: HashMap::default(),
-            kinds: HashMap::default(),
+            roles,
+            times: Vec::new(),
         }
     }
 
-    pub fn split(&mut self, piece: Piece, out: &mut Vec<Piece>) {
+    pub fn split(&mut self, piece: Piece, mut out: impl FnMut(Piece)) {
         let Some(segment) = piece.segment.filter(|segment| segment.in_driver.is_none()) else {
-            return out.push(piece);
+            return out(piece);
         };
         let thread = piece.chain.thread;
         let samples = &self.timeline.samples;
@@ -61,12 +65,10 @@ impl<'a> Annotator<'a> {
         let python_times = python
             .iter()
             .map(|&(time, _)| time)
-            .filter(|_| sort.1.is_none());
-        let mut times: Vec<_> = cpu
-            .iter()
-            .map(|&(time, _)| time)
-            .chain(python_times)
-            .collect();
+            .filter(|_| operation.is_none());
+        let mut times = std::mem::take(&mut self.times);
+        times.clear();
+        times.extend(cpu.iter().map(|&(time, _)| time).chain(python_times));
         times.sort_unstable();
         let cuts = times.windows(2).map(|pair| pair[0].midpoint(pair[1]));
         let mut start = piece.span.start;
@@ -74,12 +76,12 @@ impl<'a> Annotator<'a> {
             let middle = start.midpoint(end);
             let python = nearest(python, middle).or_else(|| self.held(sort, middle));
             let code = Code {
-                cpu: nearest(cpu, middle).or(self.held_cpu.get(&sort).copied()),
+                cpu: nearest(cpu, middle).or_else(|| self.held_cpu.get(&sort).copied()),
                 python,
-                kind: python.and_then(|sample| self.kind_of(sample.stack)),
+                kind: python.and_then(|sample| self.roles.task_in(sample.stack)),
             };
             if end > start {
-                out.push(Piece {
+                out(Piece {
                     span: Span::new(start, end),
                     code,
                     ..piece.clone()
@@ -87,22 +89,18 @@ impl<'a> Annotator<'a> {
             }
             start = end;
         }
+        self.times = times;
     }
 
     /// A save or a restart is an event, so a sample of one does not speak for much later pieces.
-    fn held(&mut self, sort: Sort, moment: Nanos) -> Option<PythonSample> {
+    fn held(&self, sort: Sort, moment: Nanos) -> Option<PythonSample> {
         let held = self.held_python.get(&sort);
         let sample = *held.or_else(|| self.held_python.get(&(sort.0, sort.1, true)))?;
         let is_event = matches!(
-            self.kind_of(sample.stack),
+            self.roles.task_in(sample.stack),
             Some(StackKind::Checkpoint | StackKind::Restart)
         );
         (!is_event || moment - time(sample.time) < 8 * SHORT_PIECE).then_some(sample)
-    }
-
-    fn kind_of(&mut self, stack: u32) -> Option<StackKind> {
-        let classify = || stack_kind::kind_of(&self.timeline.catalog.python_frames(stack));
-        *self.kinds.entry(stack).or_insert_with(classify)
     }
 }
 

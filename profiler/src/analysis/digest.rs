@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use super::account::{Account, Device, Scene};
+use super::evidence::Describer;
 use super::picture::{Grain, Sketch};
 use super::placement::{self, Placement};
 use super::roles::Roles;
@@ -46,7 +47,7 @@ impl Digest {
         };
         digest.add_accounts(scene, &placements, wanted);
         let all = digest.accounts.values().chain(digest.pauses.values());
-        digest.checkpoints = restarts::checkpoints(timeline, all);
+        digest.checkpoints = restarts::checkpoints(scene, all);
         digest.usages = timeline
             .gpus
             .iter()
@@ -89,10 +90,17 @@ impl Digest {
             }
         }
         if accounts.len() > 1 {
-            let gpus: Vec<_> = accounts
-                .iter()
-                .map(|account| account.report(scene, None, 0))
-                .collect();
+            let in_brief = |account: &Account| {
+                account.report(
+                    &Describer {
+                        is_brief: true,
+                        ..account.describer(scene)
+                    },
+                    None,
+                    0,
+                )
+            };
+            let gpus: Vec<_> = accounts.iter().map(in_brief).collect();
             ranks::find_spinning_within_node(&mut accounts, &steps, &gpus);
         }
         for mut account in accounts {

@@ -1,6 +1,7 @@
 //! The report on one device, from its account.
 
-use super::account::{Account, Device, Scene};
+use super::account::{Account, Device};
+use super::evidence::Describer;
 use super::report::{CauseReport, GpuReport, Method, Process, Stall, Throttled, Verdict};
 use super::usage::Usage;
 use super::{Cause, advice, forecast, money, phases, spread, steps};
@@ -13,15 +14,14 @@ const MOST_LEFT_OUT: f64 = 0.02;
 
 impl Account {
     /// `number` stands for the index of a device that is no GPU.
-    pub fn report(&self, scene: Scene, usage: Option<&Usage>, number: u32) -> GpuReport {
-        let (timeline, window) = (scene.timeline, self.window);
+    pub fn report(&self, describer: &Describer, usage: Option<&Usage>, number: u32) -> GpuReport {
+        let (timeline, window) = (describer.timeline, self.window);
         let is_measured = self.method != Method::Unmeasured;
         let window_s = seconds(if is_measured {
             self.sums.measured
         } else {
             window.len()
         });
-        let describer = self.describer(scene);
         let causes = describer.causes(&self.tally);
         let idle_s = causes.iter().fold(0.0, |sum, cause| sum + cause.seconds);
         let can_judge = is_measured && window_s >= seconds(SHORTEST_JUDGED_WINDOW);

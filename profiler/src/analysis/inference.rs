@@ -220,12 +220,7 @@ pub fn explain_unprobed(
         let mut shares = lessons.share_out(window, &pieces).into_iter();
         for (span, pieces) in stretches {
             let blamed = charge(pieces, &mut shares);
-            let is_launching = blamed.iter().any(|((cause, _), piece)| {
-                *cause == Cause::TrainerLaunch && piece.idle_nanos() * 4.0 > span.len() as f64
-            });
-            let is_one_gap = !timeline.start.sampled
-                && !is_launching
-                && idle_nanos(&blamed) * 2.0 >= span.len() as f64;
+            let is_one_gap = !timeline.start.sampled && is_one_gap(span, &blamed);
             match &mut open {
                 Some(run)
                     if run.is_one_gap == is_one_gap
@@ -247,6 +242,16 @@ pub fn explain_unprobed(
         }
     }
     open.into_iter().for_each(finish);
+}
+
+/// Running that leaves the GPU partly idle is more likely many small gaps.
+fn is_one_gap(span: Span, blamed: &Blamed) -> bool {
+    let towards = |((cause, _), piece): &Clue| match cause {
+        Cause::TrainerLaunch => 0.0,
+        Cause::TrainerCompute => piece.idle_nanos() / 0.9,
+        _ => piece.idle_nanos() / 0.5,
+    };
+    blamed.iter().map(towards).sum::<f64>() >= span.len() as f64
 }
 
 fn idle_nanos(blamed: &Blamed) -> f64 {

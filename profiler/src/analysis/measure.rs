@@ -19,10 +19,7 @@ pub struct Measured {
 
 /// Gives nothing for a GPU that the job held but never used.
 pub fn measure(timeline: &Timeline, roles: &Roles, placement: &Placement) -> Option<Measured> {
-    let launches = timeline.submissions.launches.iter().copied();
-    let launches: Vec<_> = launches
-        .filter(|each| placement.lanes.contains(&each.lane))
-        .collect();
+    let launches = timeline.submissions.launches_in(&placement.lanes);
     let trainer =
         busiest_launcher(&launches, timeline.known).or(placement.processes.first().copied())?;
     let (mut idle, mut steps) = if timeline.start.on_cpu {
@@ -78,11 +75,11 @@ fn by_launches(
     launches: &[Launch],
 ) -> Option<(Idle, Vec<Span>)> {
     let submitted = &timeline.submissions;
-    let launching = &submitted.launching;
+
     // A thread that only waits does so for whatever its process launched.
     let waits = submitted.waits.iter().copied().filter(|wait| {
         placement.lanes.contains(&wait.lane)
-            || !launching.contains(&wait.lane)
+            || !submitted.by_lane.contains_key(&wait.lane)
                 && placement
                     .processes
                     .contains(&timeline.threads[wait.thread].process)

@@ -118,7 +118,7 @@ fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Optio
         let restart = restarts::of(timeline, account, &whole.checkpoints);
         let gpu = GpuReport {
             lost_work_s: restart.lost_work_s,
-            ..account.report(scene, usage, number)
+            ..account.report(&account.describer(scene), usage, number)
         };
         let doubts = doubts::about_idle_time(timeline, account).into_iter();
         warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", gpu.label())));

@@ -22,8 +22,8 @@ impl Placement<'_> {
     }
 }
 
-/// When each lane of a process launched.
-type Lanes = BTreeMap<Lane, Vec<Nanos>>;
+/// The indices of the launches in each lane of a process.
+type Lanes<'a> = BTreeMap<Lane, &'a [usize]>;
 
 pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Placement<'a>> {
     let alone = |process| Placement {
@@ -34,11 +34,12 @@ pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Plac
         return trainers::find(timeline).into_iter().map(alone).collect();
     }
     let mut lanes: BTreeMap<ThreadId, Lanes> = BTreeMap::new();
-    for launch in &timeline.submissions.launches {
-        let of_process = lanes
-            .entry(timeline.threads[launch.thread].process)
-            .or_default();
-        of_process.entry(launch.lane).or_default().push(launch.time);
+    for (&lane, indices) in &timeline.submissions.by_lane {
+        let (Lane::Context(thread, _) | Lane::Thread(thread)) = lane;
+        lanes
+            .entry(timeline.threads[thread].process)
+            .or_default()
+            .insert(lane, indices);
     }
     let listings = listings(timeline);
     let mut placements: Vec<_> = timeline
@@ -59,13 +60,13 @@ pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Plac
             }
             continue;
         };
-        for (&lane, times) in lanes {
+        for (&lane, indices) in lanes {
             let gpus = match named_gpu(timeline, process, lane, listed) {
                 Some(index) => vec![index],
                 None if listed.is_empty() => {
                     vec![only_candidate(timeline).unwrap_or(timeline.gpus.len())]
                 }
-                None => best_follower(timeline, listed, lane, times).map_or_else(
+                None => best_follower(timeline, listed, lane, indices).map_or_else(
                     || likeliest(timeline, listed, &listings),
                     |index| vec![index],
                 ),
@@ -177,11 +178,15 @@ fn best_follower(
     timeline: &Timeline,
     listed: &[usize],
     lane: Lane,
-    launches: &[Nanos],
+    indices: &[usize],
 ) -> Option<usize> {
     if listed.len() < 2 {
         return None;
     }
+    let launches: Vec<_> = indices
+        .iter()
+        .map(|&index| timeline.submissions.launches[index].time)
+        .collect();
     let waits = timeline
         .submissions
         .waits
@@ -198,7 +203,7 @@ fn best_follower(
         let count = |window: &Window| {
             window
                 .span
-                .overlapping(launches, |&time| Span::new(time, time + 1))
+                .overlapping(&launches, |&time| Span::new(time, time + 1))
                 .len()
         };
         correlation(

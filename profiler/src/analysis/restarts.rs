@@ -1,10 +1,8 @@
 //! What crashes cost: the work since the last checkpoint, and the time until work resumed.
 
-use std::collections::HashSet;
-
 use super::Cause;
-use super::account::Account;
-use super::stack_kind::{self, StackKind};
+use super::account::{Account, Scene};
+use super::stack_kind::StackKind;
 use crate::timeline::{MILLISECOND, Nanos, Span, Timeline, seconds};
 
 /// A function that only decides whether to save is over sooner.
@@ -19,7 +17,7 @@ pub struct Restarts {
 
 /// The moments at which any rank was seen saving, in order.
 pub fn checkpoints<'a>(
-    timeline: &Timeline,
+    Scene { timeline, roles }: Scene,
     accounts: impl Iterator<Item = &'a Account>,
 ) -> Vec<Nanos> {
     let entries = accounts.flat_map(|account| &account.ledger.0);
@@ -28,11 +26,7 @@ pub fn checkpoints<'a>(
             entry.cause == Cause::TrainerCheckpoint && entry.seconds >= seconds(SHORTEST_SAVE)
         })
         .map(|entry| entry.gap.start);
-    let is_saving = |stack| {
-        stack_kind::kind_of(&timeline.catalog.python_frames(stack)) == Some(StackKind::Checkpoint)
-    };
-    let stacks = timeline.records.python_stacks.iter().map(|stack| stack.id);
-    let saving: HashSet<_> = stacks.filter(|&stack| is_saving(stack)).collect();
+
     // A save in the background stalls nothing.
     let in_background = timeline
         .threads
@@ -41,7 +35,7 @@ pub fn checkpoints<'a>(
         .filter_map(|pair| {
             let is_saving = pair
                 .iter()
-                .all(|(_, sample)| saving.contains(&sample.stack));
+                .all(|(_, sample)| roles.task_in(sample.stack) == Some(StackKind::Checkpoint));
             is_saving.then_some(pair[0].0)
         });
     let mut moments: Vec<_> = stalls.chain(in_background).collect();

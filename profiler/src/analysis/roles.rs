@@ -1,9 +1,11 @@
 //! The part that each thread plays, judged by what it does. Names are only labels.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::placement::Placement;
-use super::stack_kind;
+use super::stack_kind::{self, StackKind};
 use crate::recording::{Operation, Target};
 use crate::timeline::{
     Activity, Block, MILLISECOND, Nanos, Other, SECOND, Span, ThreadId, Threads, Timeline, Wake,
@@ -32,12 +34,14 @@ pub struct Roles {
     devices: HashMap<ThreadId, Vec<usize>>,
     /// For each worker process, the time between its starting up and its shutting down.
     in_service: HashMap<ThreadId, Span>,
+    /// By Python stack.
+    tasks: HashMap<u32, Option<StackKind>>,
 }
 
 impl Roles {
     pub fn new(timeline: &Timeline, placements: &[Placement]) -> Self {
         let threads = &timeline.threads;
-        let mut messages: HashMap<ThreadId, Nanos> = HashMap::new();
+        let mut messages: HashMap<ThreadId, Nanos> = HashMap::default();
         for id in threads.ids() {
             for wake in &threads[id].wakes {
                 let is_message = matches!(wake.ended.target, Target::Pipe | Target::LocalSocket)
@@ -48,7 +52,7 @@ impl Roles {
                 }
             }
         }
-        let mut roles = HashMap::new();
+        let mut roles = HashMap::default();
         for (id, count) in messages {
             let count = count.max(errands(timeline, id));
             let is_helper = threads[id].process != id;
@@ -62,9 +66,13 @@ impl Roles {
             .ids()
             .filter(|&id| threads[id].process != id && is_seen_carrying(timeline, id));
         roles.extend(carriers.map(|id| (id, Role::Courier)));
-        for launch in &timeline.submissions.launches {
-            roles.insert(launch.thread, Role::Trainer);
-            roles.insert(threads[launch.thread].process, Role::Trainer);
+        for run in timeline
+            .submissions
+            .launches
+            .chunk_by(|a, b| a.thread == b.thread)
+        {
+            roles.insert(run[0].thread, Role::Trainer);
+            roles.insert(threads[run[0].thread].process, Role::Trainer);
         }
         let unseen = placements
             .iter()
@@ -78,16 +86,22 @@ impl Roles {
                 roles.entry(helper).or_insert(Role::Trainer);
             }
         }
-        let mut devices: HashMap<ThreadId, Vec<usize>> = HashMap::new();
+        let mut devices: HashMap<ThreadId, Vec<usize>> = HashMap::default();
         for (device, placement) in placements.iter().enumerate() {
             for &process in &placement.processes {
                 devices.entry(process).or_default().push(device);
             }
         }
+        let mut tasks = HashMap::default();
+        for sample in &timeline.records.python_samples {
+            let classify = || stack_kind::kind_of(&timeline.catalog.python_frames(sample.stack));
+            tasks.entry(sample.stack).or_insert_with(classify);
+        }
         let mut roles = Self {
+            tasks,
             by_thread: roles,
             devices,
-            in_service: HashMap::new(),
+            in_service: HashMap::default(),
         };
         roles.in_service = roles.find_service_times(timeline);
         roles
@@ -98,6 +112,10 @@ impl Roles {
             .get(&thread)
             .copied()
             .unwrap_or(Role::Producer)
+    }
+
+    pub fn task_in(&self, stack: u32) -> Option<StackKind> {
+        *self.tasks.get(&stack)?
     }
 
     /// Whether `other` belongs to a process that trains beside the trainer's, on another device.
@@ -115,7 +133,7 @@ impl Roles {
             .launches
             .first()
             .map_or(0, |launch| launch.time);
-        let mut in_service = HashMap::new();
+        let mut in_service = HashMap::default();
         for courier in threads.ids().filter(|&id| self.of(id) == Role::Courier) {
             let id = threads[courier].process;
             if self.of(id) != Role::Producer {

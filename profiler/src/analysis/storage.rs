@@ -2,22 +2,7 @@
 
 use super::Cause;
 use crate::recording::{File, Operation, State};
-use crate::timeline::{Block, Catalog, Other};
-
-const NETWORK_FILE_SYSTEMS: [&str; 14] = [
-    "nfs", "nfs4", "lustre", "ceph", "cifs", "smb3", "9p", "gpfs", "beegfs", "wekafs", "panfs",
-    "afs", "orangefs", "pvfs2",
-];
-const NETWORK_FUNCTIONS: [&str; 5] = ["nfs_", "nfs4_", "rpc_", "ceph_", "cifs_"];
-const MEMORY_FUNCTIONS: [&str; 7] = [
-    "do_swap_page",
-    "swapin",
-    "try_to_free_",
-    "try_to_compact",
-    "reclaim_throttle",
-    "over_high",
-    "throttle_direct_reclaim",
-];
+use crate::timeline::{Block, Catalog, Other, Subsystem};
 
 /// Where some I/O went. Zero stands for not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,19 +40,15 @@ impl Place {
 }
 
 pub fn is_short_of_memory(block: &Block, catalog: &Catalog) -> bool {
-    block.reclaiming || catalog.blocked_under(block, &MEMORY_FUNCTIONS)
+    block.reclaiming || catalog.blocked_in(block, Subsystem::Reclaim)
 }
 
 /// The tier of a file that is not on a local disk.
 pub fn remote_tier(file: &File, catalog: &Catalog) -> Option<Cause> {
-    let file_system = catalog.mount_of(file)?.file_system.as_str();
-    if file_system.starts_with("fuse") || file_system == "virtiofs" {
-        Some(Cause::StorageFuse)
-    } else {
-        NETWORK_FILE_SYSTEMS
-            .contains(&file_system)
-            .then_some(Cause::StorageNetwork)
-    }
+    Some(match catalog.remote_mounts.get(&file.mount)? {
+        Subsystem::Fuse => Cause::StorageFuse,
+        _ => Cause::StorageNetwork,
+    })
 }
 
 pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
@@ -103,11 +84,11 @@ pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
 }
 
 fn tier_by_stack(block: &Block, catalog: &Catalog) -> Option<Cause> {
-    if catalog.blocked_under(block, &["fuse_", "request_wait_answer"]) {
+    if catalog.blocked_in(block, Subsystem::Fuse) {
         return Some(Cause::StorageFuse);
     }
     catalog
-        .blocked_under(block, &NETWORK_FUNCTIONS)
+        .blocked_in(block, Subsystem::NetworkFiles)
         .then_some(Cause::StorageNetwork)
 }
 

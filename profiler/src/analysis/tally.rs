@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Cause;
 use super::blame::{Blame, Subject};
@@ -25,8 +25,8 @@ pub struct Key {
 pub struct Total {
     pub seconds: f64,
     /// By thread, Python stack and native symbol; 0 where there is none.
-    pub seconds_by_frames: BTreeMap<(ThreadId, u32, u32), f64>,
-    pub seconds_by_file: BTreeMap<u64, f64>,
+    pub seconds_by_frames: HashMap<(ThreadId, u32, u32), f64>,
+    pub seconds_by_file: HashMap<u64, f64>,
     pub seconds_by_stack: BTreeMap<u32, f64>,
     pub seconds_by_symbol: BTreeMap<u32, f64>,
     /// Each whole wait of which some part was blamed: its length, its time and what it moved.
@@ -53,8 +53,12 @@ pub fn add_up<K: Ord, T: AddAssign + Default>(
 impl Total {
     fn merge(&mut self, later: Self) {
         self.seconds += later.seconds;
-        add_up(&mut self.seconds_by_frames, later.seconds_by_frames);
-        add_up(&mut self.seconds_by_file, later.seconds_by_file);
+        for (frames, seconds) in later.seconds_by_frames {
+            *self.seconds_by_frames.entry(frames).or_default() += seconds;
+        }
+        for (file, seconds) in later.seconds_by_file {
+            *self.seconds_by_file.entry(file).or_default() += seconds;
+        }
         add_up(&mut self.seconds_by_stack, later.seconds_by_stack);
         add_up(&mut self.seconds_by_symbol, later.seconds_by_symbol);
         add_up(&mut self.seconds_by_chain, later.seconds_by_chain);
@@ -81,6 +85,8 @@ pub struct Tally {
     pub totals: BTreeMap<Key, Total>,
     /// The number of long gaps in which each cause had a large part.
     pub stalls: BTreeMap<Cause, usize>,
+    /// Saves an allocation for each piece.
+    chain: Vec<ThreadId>,
     counted_waits: HashSet<(ThreadId, Nanos)>,
     /// The first rival to be seen under each name stands for all.
     rivals: BTreeMap<(bool, String), Other>,
@@ -133,10 +139,12 @@ impl Tally {
         let seconds = piece.idle_nanos() / SECOND as f64;
         total.seconds += seconds;
 
-        *total
-            .seconds_by_chain
-            .entry(piece.chain.threads().collect())
-            .or_default() += seconds;
+        self.chain.clear();
+        self.chain.extend(piece.chain.threads());
+        match total.seconds_by_chain.get_mut(&self.chain) {
+            Some(known) => *known += seconds,
+            None => drop(total.seconds_by_chain.insert(self.chain.clone(), seconds)),
+        }
         total.latest = piece.span.start;
         let is_running = piece
             .segment

@@ -91,7 +91,7 @@ impl<'a> Walker<'a> {
     }
 
     /// The pieces' idle times add up to the gap. Gaps must come in order.
-    pub fn explain(&mut self, gap: &Gap) -> Vec<Piece> {
+    pub fn explain(&mut self, gap: &Gap) -> std::vec::Drain<'_, Piece> {
         let chain = Arc::new(Chain {
             thread: gap.thread,
             downstream: None,
@@ -106,7 +106,7 @@ impl<'a> Walker<'a> {
         for sound in gap.span.without(lossy) {
             self.spread(&chain, sound, gap.idle_share);
         }
-        std::mem::take(&mut self.pieces)
+        self.pieces.drain(..)
     }
 
     fn spread(&mut self, chain: &Arc<Chain>, span: Span, weight: f64) {

@@ -10,6 +10,7 @@ mod invoker;
 mod job;
 mod link;
 mod mappings;
+pub mod memory;
 mod meter;
 mod nvml;
 mod places;
@@ -51,15 +52,6 @@ fn own_cpu_ns() -> u64 {
     getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| {
         (usage.user_time() + usage.system_time()).num_nanoseconds() as u64
     })
-}
-
-/// The allocator would otherwise keep for good what a large table once needed.
-pub fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointers, and frees only what is not in use.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 fn allow_many_files() {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::RecvTimeoutError;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use tokio::sync::{mpsc, watch};
@@ -22,6 +22,8 @@ use super::{now, own_cpu_ns};
 use crate::recording::{Batch, Change, Coverage, End, Start, Writer};
 
 const CHUNK_INTERVAL: Duration = Duration::from_secs(1);
+/// Each library that the job loads brings a message, and so many would fill the writer's channel.
+const SHORTEST_BATCH: Duration = Duration::from_millis(50);
 /// NVML reports a window only after it has ended.
 const LAST_NVML_WINDOW: Duration = Duration::from_millis(250);
 const COLLECTOR_PATIENCE: Duration = Duration::from_secs(10);
@@ -218,6 +220,7 @@ async fn forward(
     detail: Detail,
 ) -> Option<u64> {
     let mut meter = Meter::of_recorder();
+    let (mut held, mut last_passed_on) = (Batch::default(), Instant::now());
     loop {
         let mut message = messages.recv().await?;
         living.send_modify(|living| keep_count(living, &message.batch));
@@ -225,8 +228,14 @@ async fn forward(
             inspectors.show(&mut message.batch, detail);
         }
         meter.read(message.cpu_ns != 0, &mut message.batch);
-        // After a write error there is no receiver, but the collector must not be left blocked.
-        let _ = batches.send(message.batch).await;
+        let is_awaited =
+            message.cpu_ns != 0 || message.batch.turns.iter().any(|turn| turn.unfinished);
+        held.append(message.batch);
+        if is_awaited || last_passed_on.elapsed() >= SHORTEST_BATCH {
+            last_passed_on = Instant::now();
+            // After a write error there is no receiver, but the collector must not be left blocked.
+            let _ = batches.send(std::mem::take(&mut held)).await;
+        }
         if message.cpu_ns != 0 {
             if let Some(inspectors) = inspectors {
                 inspectors.stop().await;

@@ -12,6 +12,7 @@ const MARGIN_NS: u64 = 6_000_000_000;
 /// Of fleeting records in memory.
 const USUAL_BYTES: usize = 24 << 20;
 const MOST_BYTES: usize = 256 << 20;
+const MOST_GPUS: usize = 256;
 const MOST_LASTING_RECORDS: usize = 2_000_000;
 
 /// A whole recording, or a part of one with some time before and after it.
@@ -55,6 +56,7 @@ pub struct Parts<R> {
     bytes: usize,
     new_bytes: usize,
     tids: HashSet<u32>,
+    uuids: HashSet<String>,
     /// Of the latest change of a task that a part has had.
     settled_until: u64,
     known_from: u64,
@@ -79,6 +81,7 @@ impl<R: Read> Parts<R> {
             bytes: 0,
             new_bytes: 0,
             tids: HashSet::new(),
+            uuids: HashSet::new(),
             settled_until: 0,
             known_from: 0,
             focus_from: 0,
@@ -119,7 +122,17 @@ impl<R: Read> Parts<R> {
             self.time = self.time.max(coverage.to.min(u64::MAX - 1));
             self.cover(coverage);
         }
-        let fleeting = chunk.take_fleeting();
+        let mut fleeting = chunk.take_fleeting();
+        let readings = fleeting.gpus.len();
+        fleeting.gpus.retain(|gpu| {
+            self.uuids.contains(&gpu.uuid)
+                || self.uuids.len() < MOST_GPUS && self.uuids.insert(gpu.uuid.clone())
+        });
+        if fleeting.gpus.len() < readings {
+            self.warn(&format!(
+                "the recording has more than {MOST_GPUS} GPUs, and the rest were left out"
+            ));
+        }
         if self.bytes >= 2 * MOST_BYTES {
             self.warn("the recording has more events at one moment than whyidle can hold, and some were left out");
         } else if !fleeting.is_empty() {
@@ -155,7 +168,7 @@ impl<R: Read> Parts<R> {
             .warnings
             .iter()
             .rev()
-            .take(2)
+            .take(3)
             .any(|said| said == warning)
         {
             self.lasting.warnings.push(warning.to_owned());
@@ -165,6 +178,7 @@ impl<R: Read> Parts<R> {
     /// Gives the part that ends at `to`, and lets go of the chunks from before `kept_from`.
     fn cut(&mut self, to: u64, kept_from: u64) -> Recording {
         let mut records = self.carried.records();
+        records.reserve_for(self.recent.iter().map(|(_, chunk)| chunk));
         let known_from = self.known_from;
         while let Some((time, old)) = self.recent.pop_front_if(|&mut (time, _)| time <= kept_from) {
             self.carried.learn(&old);

@@ -13,7 +13,7 @@ use super::{
 /// Of each kind. Beyond it, those that have gone unused for longest are forgotten.
 const MOST_DEFINITIONS: usize = 60_000;
 /// In a storm of events, less time is kept.
-const MOST_BYTES: usize = 16 << 20;
+const MOST_BYTES: usize = 12 << 20;
 
 /// Records that are sent once, and that others refer to by number.
 struct Definitions<K, T> {

@@ -6,9 +6,60 @@ use foldhash::HashMap;
 
 use super::Block;
 use crate::recording::{
-    Batch, Disk, File, KernelStack, Mount, NativeSymbol, Outsider, Peer, PythonFrame, PythonStack,
-    Target,
+    Batch, Disk, File, Mount, NativeSymbol, Outsider, Peer, PythonFrame, PythonStack, Target,
 };
+
+/// A part of the kernel that a thread may block in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subsystem {
+    Reclaim,
+    Fuse,
+    NetworkFiles,
+}
+
+/// Parts of the names of their functions.
+const SUBSYSTEMS: [(Subsystem, &[&str]); 3] = [
+    (
+        Subsystem::Reclaim,
+        &[
+            "do_swap_page",
+            "swapin",
+            "try_to_free_",
+            "try_to_compact",
+            "reclaim_throttle",
+            "over_high",
+            "throttle_direct_reclaim",
+        ],
+    ),
+    (Subsystem::Fuse, &["fuse_", "request_wait_answer"]),
+    (
+        Subsystem::NetworkFiles,
+        &["nfs_", "nfs4_", "rpc_", "ceph_", "cifs_"],
+    ),
+];
+
+const NETWORK_FILE_SYSTEMS: [&str; 14] = [
+    "nfs", "nfs4", "lustre", "ceph", "cifs", "smb3", "9p", "gpfs", "beegfs", "wekafs", "panfs",
+    "afs", "orangefs", "pvfs2",
+];
+
+fn subsystem_behind(mount: &Mount) -> Option<Subsystem> {
+    let file_system = mount.file_system.as_str();
+    if file_system.starts_with("fuse") || file_system == "virtiofs" {
+        return Some(Subsystem::Fuse);
+    }
+    NETWORK_FILE_SYSTEMS
+        .contains(&file_system)
+        .then_some(Subsystem::NetworkFiles)
+}
+
+fn subsystems_in(functions: &[String]) -> Vec<Subsystem> {
+    let is_there = |part: &&str| functions.iter().any(|function| function.contains(part));
+    let found = SUBSYSTEMS
+        .iter()
+        .filter(|(_, parts)| parts.iter().any(is_there));
+    found.map(|&(subsystem, _)| subsystem).collect()
+}
 
 pub struct Catalog<'a> {
     pub files: HashMap<u64, &'a File>,
@@ -19,7 +70,10 @@ pub struct Catalog<'a> {
     pub symbols: HashMap<u32, &'a NativeSymbol>,
     python_stacks: HashMap<u32, &'a PythonStack>,
     python_frames: HashMap<u32, &'a PythonFrame>,
-    stacks: HashMap<u32, &'a KernelStack>,
+    /// The mounts that are not of a local disk.
+    pub remote_mounts: HashMap<u32, Subsystem>,
+    /// What is on each kernel stack.
+    subsystems: HashMap<u32, Vec<Subsystem>>,
 }
 
 impl<'a> Catalog<'a> {
@@ -39,7 +93,16 @@ impl<'a> Catalog<'a> {
             symbols,
             python_stacks: index(&records.python_stacks, |stack| stack.id),
             python_frames: index(&records.python_frames, |frame| frame.id),
-            stacks: index(&records.kernel_stacks, |stack| stack.id),
+            remote_mounts: records
+                .mounts
+                .iter()
+                .filter_map(|mount| Some((mount.id, subsystem_behind(mount)?)))
+                .collect(),
+            subsystems: records
+                .kernel_stacks
+                .iter()
+                .map(|stack| (stack.id, subsystems_in(&stack.functions)))
+                .collect(),
         }
     }
 
@@ -49,7 +112,7 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn backing_of(&self, block: &Block) -> Option<&'a File> {
-        self.files.get(&block.backing_key).copied()
+        (block.backing_key != 0).then(|| self.files.get(&block.backing_key).copied())?
     }
 
     /// Innermost first.
@@ -67,11 +130,10 @@ impl<'a> Catalog<'a> {
         self.mounts.get(&file.mount).copied()
     }
 
-    /// Whether a function whose name contains one of `parts` was on the thread's kernel stack.
-    pub fn blocked_under(&self, block: &Block, parts: &[&str]) -> bool {
-        let functions = self.stacks.get(&block.stack).map(|stack| &stack.functions);
-        let mut functions = functions.into_iter().flatten();
-        functions.any(|function| parts.iter().any(|part| function.contains(part)))
+    pub fn blocked_in(&self, block: &Block, subsystem: Subsystem) -> bool {
+        self.subsystems
+            .get(&block.stack)
+            .is_some_and(|found| found.contains(&subsystem))
     }
 }
 

@@ -60,8 +60,8 @@ pub struct DriverWait {
 pub struct Submissions {
     pub launches: Vec<Launch>,
     pub waits: Vec<DriverWait>,
-    /// The lanes that have launches.
-    pub launching: BTreeSet<Lane>,
+    /// The indices of each lane's launches.
+    pub by_lane: HashMap<Lane, Vec<usize>>,
     /// The device of a context, by CUDA's numbering within the process.
     pub ordinals: HashMap<Lane, u64>,
 }
@@ -73,7 +73,10 @@ impl Submissions {
             let id = threads.find_or_add(call.tid, call.pid, time(call.time));
             by_thread.entry(id).or_default().push(call);
         }
-        let mut submissions = Self::default();
+        let mut submissions = Self {
+            launches: Vec::with_capacity(records.cuda_calls.len()),
+            ..Self::default()
+        };
         for id in threads.ids() {
             let mut calls = by_thread.remove(&id).unwrap_or_default();
             calls.sort_by_key(|call| call.time);
@@ -91,11 +94,29 @@ impl Submissions {
             let stays = submissions.add_calls(id, thread, &calls, &unwatched);
             mark_stays(thread, &stays);
         }
-        let runs = submissions.launches.chunk_by(|a, b| a.lane == b.lane);
-        submissions.launching = runs.map(|run| run[0].lane).collect();
         submissions.launches.sort_by_key(|launch| launch.time);
         submissions.waits.sort_by_key(|wait| wait.entered);
+        for (index, launch) in submissions.launches.iter().enumerate() {
+            submissions
+                .by_lane
+                .entry(launch.lane)
+                .or_default()
+                .push(index);
+        }
         submissions
+    }
+
+    pub fn launches_in(&self, lanes: &BTreeSet<Lane>) -> Vec<Launch> {
+        let mut indices: Vec<_> = lanes
+            .iter()
+            .filter_map(|lane| self.by_lane.get(lane))
+            .flatten()
+            .collect();
+        indices.sort();
+        indices
+            .into_iter()
+            .map(|&index| self.launches[index])
+            .collect()
     }
 
     /// Gives the thread's stays inside copies and waits.

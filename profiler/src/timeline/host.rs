@@ -1,6 +1,6 @@
 //! What each thread was allowed to use at each moment, and which CPUs were free.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::span::{MILLISECOND, Nanos, Span, time};
 use super::threads::{ThreadId, Threads};
@@ -20,7 +20,7 @@ impl<'a> Host<'a> {
     pub(super) fn new(records: &'a Batch, threads: &Threads) -> Self {
         let mut idleness: Vec<_> = records.cpu_idleness.iter().collect();
         idleness.sort_by_key(|reading| reading.time);
-        let mut throttlings: HashMap<&str, Vec<_>> = HashMap::new();
+        let mut throttlings: HashMap<&str, Vec<_>> = HashMap::default();
         for reading in &records.throttlings {
             throttlings
                 .entry(&reading.cgroup)
@@ -105,7 +105,7 @@ fn history<'a, T: ?Sized>(
     threads: &Threads,
     records: impl Iterator<Item = (u32, u64, &'a T)>,
 ) -> History<'a, T> {
-    let mut history = History::new();
+    let mut history = History::default();
     for (tid, moment, value) in records {
         if let Some(id) = threads.find(tid, time(moment)) {
             history.entry(id).or_default().push((time(moment), value));

@@ -12,7 +12,7 @@ mod threads;
 mod timed_waits;
 mod utilization;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, Subsystem};
 pub use cuda::{DriverWait, Lane, Launch, Scope, Submissions};
 pub use rests::Resting;
 pub use samples::Series;

@@ -20,14 +20,14 @@ impl Samples {
             (sample.tid, sample.time)
         });
         for (&id, series) in &mut python {
-            series.retain(|&(moment, sample)| {
-                let around = || {
-                    threads[id]
-                        .segments_in(Span::new(moment, moment + 1))
-                        .iter()
-                };
-                !sample.is_repeat
-                    || around().all(|segment| matches!(segment.activity, Activity::Blocked(_)))
+            series.retain_mut(|(moment, sample)| match threads[id].segments_in(Span::new(*moment, *moment + 1)) {
+                [segment] if sample.is_repeat => matches!(segment.activity, Activity::Blocked(_)),
+                // A preempted thread, often preempted by the sampler itself, is where it last ran.
+                [segment] if matches!(segment.activity, Activity::Queued(queue) if queue.preempted) => {
+                    *moment = segment.span.start - 1;
+                    true
+                }
+                _ => true,
             });
         }
         Self {
@@ -55,16 +55,10 @@ fn by_thread<T: Copy>(
     let mut series: HashMap<ThreadId, Vec<(Nanos, T)>> = HashMap::default();
     for sample in samples {
         let (tid, moment) = key(sample);
-        let mut moment = time(moment);
+        let moment = time(moment);
         let Some(id) = threads.find(tid, moment) else {
             continue;
         };
-        // A preempted thread, often preempted by the sampler itself, is where it last ran.
-        if let [segment] = threads[id].segments_in(Span::new(moment, moment + 1))
-            && matches!(segment.activity, Activity::Queued(queue) if queue.preempted)
-        {
-            moment = segment.span.start - 1;
-        }
         series.entry(id).or_default().push((moment, *sample));
     }
     for samples in series.values_mut() {

@@ -72,7 +72,13 @@ impl Span {
         span_of: impl Fn(&T) -> Self,
     ) -> std::ops::Range<usize> {
         let first = items.partition_point(|item| span_of(item).end <= self.start);
-        first..first + items[first..].partition_point(|item| span_of(item).start < self.end)
+        // Mostly only a few overlap, so the end is sought from the first outwards.
+        let (rest, is_before_end) = (&items[first..], |item: &T| span_of(item).start < self.end);
+        let mut reach = 1;
+        while rest.get(reach).is_some_and(is_before_end) {
+            reach *= 2;
+        }
+        first..first + rest[..reach.min(rest.len())].partition_point(is_before_end)
     }
 
     /// What is left outside `holes`, which must be sorted and disjoint.

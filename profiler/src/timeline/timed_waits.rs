@@ -3,7 +3,7 @@
 //! Python awaits its interpreter lock in slices of 5 ms and a loader's queue in slices of 5 s.
 //! Taken one by one, all slices but the last would look like sleeps.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::cuda::Launch;
 use super::segment::{Activity, Block, Other, Segment};
@@ -15,11 +15,11 @@ use crate::recording::{Operation, Target};
 const AT_ONCE: Nanos = MILLISECOND;
 
 pub fn resolve(threads: &mut Threads, launches: &[Launch]) {
-    let mut effects: HashMap<ThreadId, Vec<Nanos>> = HashMap::new();
+    let mut effects: HashMap<ThreadId, Vec<Nanos>> = HashMap::default();
     for launch in launches {
         effects.entry(launch.thread).or_default().push(launch.time);
     }
-    let mut siblings: HashMap<ThreadId, Vec<ThreadId>> = HashMap::new();
+    let mut siblings: HashMap<ThreadId, Vec<ThreadId>> = HashMap::default();
     for id in threads.ids() {
         siblings.entry(threads[id].process).or_default().push(id);
     }

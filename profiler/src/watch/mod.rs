@@ -26,6 +26,8 @@ const SECOND: u64 = 1_000_000_000;
 const SETTLING: u64 = SECOND;
 /// A batch that is late now may have been begun this long ago.
 const LOOK_BACK: u64 = 4 * SECOND;
+/// A second. Batches that make so many are short, and looking back would take much memory.
+const DENSE_TURNS: u64 = 5000;
 const KEPT: Duration = Duration::from_mins(1);
 const MOST_NOTICES: usize = 200;
 
@@ -57,6 +59,7 @@ fn unix_seconds() -> u64 {
 }
 
 pub fn run(mut settings: Settings) -> Result<()> {
+    capture::memory::stay_small();
     capture::block_on(async {
         let mut feed = Feed::open(&settings.plan, settings.interval).await?;
         let history = settings
@@ -123,6 +126,8 @@ impl Watcher {
             self.warn(warning);
         }
         self.ledger.lost_events += chunk.losses.iter().map(|loss| loss.events).sum::<u64>();
+        let is_dense =
+            chunk.turns.len() as u64 * SECOND > DENSE_TURNS * (coverage.to - coverage.from);
         self.ring.push(
             chunk,
             coverage,
@@ -132,10 +137,11 @@ impl Watcher {
         let from = self.settled_until.unwrap_or(coverage.from);
         let to = coverage.to.saturating_sub(SETTLING).max(from);
         self.settled_until = Some(to);
+        let look_back = if is_dense { 0 } else { LOOK_BACK };
         let since = self
             .ring
             .look_back(from)
-            .min(from.saturating_sub(LOOK_BACK));
+            .min(from.saturating_sub(look_back));
         let recording = Recording {
             focus: from..to,
             ..self.ring.cut(since).into()
@@ -143,7 +149,7 @@ impl Watcher {
         for moment in tokio::task::spawn_blocking(move || live::moments(&recording)).await? {
             self.ledger.add(moment);
         }
-        capture::return_free_memory();
+        capture::memory::return_what_is_free();
         let raised = self
             .alerts
             .as_mut()

@@ -15,7 +15,8 @@ const STARTS: usize = 21;
 
 pub fn measure() -> Section {
     let rig = Rig::default();
-    let flags = "jpeg --workers 4 --kernels 50 --step-ms 20 --steps 1000000";
+    let flags = "jpeg --workers 4 --kernels 50 --step-ms 20";
+    std::fs::write(rig.path("progress"), [0; 8]).unwrap();
     let whyidle = Background::start(
         rig.run()
             .arg(python())

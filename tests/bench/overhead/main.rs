@@ -4,6 +4,7 @@
 
 mod footprint;
 mod interval;
+mod neighbours;
 mod reports;
 mod slowdown;
 mod watching;
@@ -16,7 +17,7 @@ struct Arguments {
     #[arg(long)]
     only: Option<String>,
     /// Of each job with and without whyidle
-    #[arg(long, default_value_t = 16)]
+    #[arg(long, default_value_t = 12)]
     pairs: usize,
 }
 
@@ -33,8 +34,8 @@ fn row(measure: &str, target: &str, result: String) -> [String; 3] {
 fn main() {
     let Arguments { only, pairs } = Arguments::parse();
     let sections: [(&str, &dyn Fn() -> Section); 5] = [
-        ("slowdown", &|| slowdown::of_jobs(pairs)),
-        ("neighbours", &|| slowdown::of_neighbours(4 * pairs)),
+        ("slowdown", &|| slowdown::measure(pairs)),
+        ("neighbours", &|| neighbours::measure(4 * pairs)),
         ("footprint", &footprint::measure),
         ("reports", &reports::measure),
         ("watch", &watching::measure),

@@ -1,17 +1,21 @@
-//! How much longer a fixed amount of work takes under each profiler.
+//! How much less work a job gets done under each profiler.
+//!
+//! On a shared machine, two runs of one job differ by far more than the effect that is sought. So both
+//! halves of a pair are alive at once, and take turns of a few milliseconds while the other is frozen.
 
-use std::ffi::OsString;
 use std::fmt::Write;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use whyidle_tests::{Background, Rig, python, signal, workload};
+use whyidle_tests::{Background, Cgroup, Rig, python, wait_for, workload};
 
 use crate::interval::Interval;
 use crate::{Section, row};
 
-/// The launch probes' cycle of look and rest is 4 or 8 s at these rates.
-const RUN_S: f64 = 8.0;
-const NEIGHBOURS_RUN_S: f64 = 0.5;
+const TURN: Duration = Duration::from_millis(20);
+const PAIR: Duration = Duration::from_secs(12);
+const PEERS_PAIR: Duration = Duration::from_secs(5);
 /// Each peer takes part in one round out of this many.
 const ROUNDS_PER_PEER: usize = 4;
 
@@ -35,94 +39,128 @@ const OTHERS: [(Tool, &str); 5] = [
 ];
 
 impl Tool {
-    /// Add the words that follow `python`.
-    fn python(self, rig: &Rig) -> Command {
-        let beside_python = |name| python().with_file_name(name);
-        let (program, words) = match self {
-            Self::Bare | Self::Torch => return rig.command(python()),
-            Self::Whyidle => (Rig::program(), "run --mode ebpf -o job.whyidle --"),
-            Self::FullDetail => (
-                Rig::program(),
-                "run --mode ebpf --detail full -o job.whyidle --",
-            ),
+    /// The words before the script, and after it.
+    fn words(self) -> (String, &'static str) {
+        let [python, py_spy, traceml] = ["python", "py-spy", "traceml"]
+            .map(|name| python().with_file_name(name).display().to_string());
+        let whyidle = format!(
+            "{} run --mode ebpf -o job.whyidle",
+            Rig::program().display()
+        );
+        match self {
+            Self::Bare => (python, ""),
+            Self::Whyidle => (format!("{whyidle} -- {python}"), ""),
+            Self::FullDetail => (format!("{whyidle} --detail full -- {python}"), ""),
             Self::Perf => (
-                "perf".into(),
-                "record -q -g -N -B -e cpu-clock/freq=99/ -e sched:sched_switch -e sched:sched_waking -o perf.data --",
+                format!(
+                    "perf record -q -g -N -B -e cpu-clock/freq=99/ -e sched:sched_switch -e sched:sched_waking -o perf.data -- {python}"
+                ),
+                "",
             ),
             Self::PySpy => (
-                beside_python("py-spy"),
-                "record --subprocesses -o stacks.svg --",
+                format!("{py_spy} record --subprocesses -o stacks.svg -- {python}"),
+                "",
             ),
-            Self::TraceMl => (beside_python("traceml"), "run"),
-        };
-        let mut command = rig.command(program);
-        command
-            .args(words.split(' '))
-            .args((self != Self::TraceMl).then(python));
-        command
-    }
-}
-
-struct Job {
-    rig: Rig,
-    name: &'static str,
-    steps: u64,
-    padding: u64,
-}
-
-impl Job {
-    /// Sizes the work so that a step takes `step_s` if that is given, and a run takes `run_s`.
-    fn calibrated(name: &'static str, step_s: Option<f64>, run_s: f64) -> Self {
-        let mut job = Self {
-            rig: Rig::with_driver("gpus=2"),
-            name,
-            steps: 30,
-            padding: 2000,
-        };
-        for step_s in step_s.into_iter().cycle().take(4) {
-            job.padding =
-                (job.padding as f64 * step_s * job.steps as f64 / job.time(Tool::Bare)) as u64;
+            Self::Torch => (python, "--inside torch"),
+            Self::TraceMl => (format!("{traceml} run"), "--args --inside traceml"),
         }
-        job.steps = (job.steps as f64 * run_s / job.time(Tool::Bare)) as u64;
-        job
-    }
-
-    fn time(&self, tool: Tool) -> f64 {
-        let mut words: Vec<OsString> = vec![workload("timed.py").into()];
-        words.extend((tool == Tool::TraceMl).then(|| "--args".into()));
-        let inside = match tool {
-            Tool::Torch => "torch",
-            Tool::TraceMl => "traceml",
-            _ => "",
-        };
-        let flags = format!(
-            "{} --steps={} --padding={} --inside={inside}",
-            self.name, self.steps, self.padding
-        );
-        words.extend(flags.split(' ').map(OsString::from));
-        let _ = std::fs::remove_file(self.rig.path("seconds"));
-        // py-spy fails when the job exits under it, which is after the timing.
-        let output = tool.python(&self.rig).args(words).output().unwrap();
-        let seconds = std::fs::read_to_string(self.rig.path("seconds"));
-        seconds
-            .unwrap_or_else(|_| panic!("{output:?}"))
-            .parse()
-            .unwrap()
     }
 }
 
-/// One pair, in an order that alternates from round to round. Gives both times, the bare one first.
-fn pair(round: usize, mut time: impl FnMut(bool) -> f64) -> [f64; 2] {
-    let profiled_first = round % 2 == 1;
-    let [first, second] = [profiled_first, !profiled_first].map(&mut time);
-    if profiled_first {
-        [second, first]
-    } else {
-        [first, second]
+/// A job with its profiler, and nothing else, in a cgroup.
+struct Contender {
+    _launcher: Background,
+    cgroup: Cgroup,
+    rig: Rig,
+}
+
+impl Contender {
+    fn start(name: &str, tool: Tool, job: &str) -> Self {
+        const ENTER: &str = "echo $$ > $0/cgroup.procs && exec setarch --addr-no-randomize \"$@\"";
+        let (rig, cgroup, (before, after)) =
+            (Rig::default(), Cgroup::freezable(name), tool.words());
+        std::fs::write(rig.path("progress"), [0; 8]).unwrap();
+        let mut command = rig.command("sh");
+        command
+            .args(["-c", ENTER])
+            .arg(&cgroup.path)
+            .args(before.split(' '))
+            .arg(workload("timed.py"));
+        command
+            .args(after.split_whitespace().chain(job.split(' ')))
+            .env("PYTHONHASHSEED", "0");
+        Self {
+            _launcher: Background::start(command.stdout(Stdio::null())),
+            cgroup,
+            rig,
+        }
+    }
+
+    fn progress(&self) -> u64 {
+        u64::from_ne_bytes(
+            std::fs::read(self.rig.path("progress"))
+                .unwrap()
+                .try_into()
+                .unwrap(),
+        )
+    }
+
+    fn take_turn(&self) -> Duration {
+        self.cgroup.freeze(false);
+        let began = Instant::now();
+        sleep(TURN);
+        let lasted = began.elapsed();
+        self.cgroup.freeze(true);
+        lasted
     }
 }
 
-pub fn of_jobs(pairs: usize) -> Section {
+impl Drop for Contender {
+    fn drop(&mut self) {
+        for pid in self.cgroup.members() {
+            // SAFETY: `kill` takes no pointers, and a frozen process keeps its id.
+            unsafe { libc::kill(pid, libc::SIGKILL) };
+        }
+        self.cgroup.freeze(false);
+    }
+}
+
+/// The items a second of the bare job, and of the profiled one.
+fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
+    let pair = [("-bare", Tool::Bare), ("-profiled", tool)]
+        .map(|(name, tool)| Contender::start(name, tool, job));
+    let mut is_ready = [false; 2];
+    wait_for("both jobs to start", || {
+        for (contender, is_ready) in pair.iter().zip(&mut is_ready) {
+            *is_ready = contender.progress() > 0;
+            contender.cgroup.freeze(*is_ready);
+        }
+        is_ready == [true; 2]
+    });
+    // The first batch also loads libraries and fills caches.
+    for contender in pair.iter().cycle().take(20) {
+        contender.take_turn();
+    }
+    let (began, before) = (Instant::now(), pair.each_ref().map(Contender::progress));
+    let mut times = [Duration::ZERO; 2];
+    while began.elapsed() < length {
+        for (time, contender) in times.iter_mut().zip(&pair) {
+            *time += contender.take_turn();
+        }
+    }
+    [0, 1].map(|index| (pair[index].progress() - before[index]) as f64 / times[index].as_secs_f64())
+}
+
+/// Pads each item with as much work as gives this rate.
+fn calibrate(name: &str, rate: Option<f64>) -> String {
+    let job = |padding: f64| format!("{name} --padding {padding:.0}");
+    let rounds = rate.into_iter().cycle().take(3);
+    job(rounds.fold(10_000.0, |padding, rate| {
+        padding * race(&job(padding), Tool::Bare, Duration::from_secs(2))[0] / rate
+    }))
+}
+
+pub fn measure(pairs: usize) -> Section {
     let jobs = [
         (
             "jpeg",
@@ -134,36 +172,39 @@ pub fn of_jobs(pairs: usize) -> Section {
             "launches",
             "a host-bound job at 10,000 launches a second",
             "1%",
-            Some(500.0 / 10_000.0),
+            Some(10_000.0),
         ),
         (
             "files",
             "a job that reads 20,000 small cached files a second",
             "1%",
-            Some(500.0 / 20_000.0),
+            Some(20_000.0),
         ),
     ];
     let names = OTHERS.map(|(_, name)| name).join(" | ");
     let mut details = format!(
-        "Beside other profilers\n\n| Job | Steps a second | whyidle | {names} |\n|{}\n",
+        "Beside other profilers\n\n| Job | Items a second | whyidle | {names} |\n|{}\n",
         "---|".repeat(OTHERS.len() + 3)
     );
     let (mut rows, mut wins) = (Vec::new(), Vec::new());
-    for (name, description, target, step_s) in jobs {
-        let job = Job::calibrated(name, step_s, RUN_S);
-        let (mut own, mut others, mut bare_s) = (Vec::new(), OTHERS.map(|_| Vec::new()), 0.0);
+    for (name, description, target, rate) in jobs {
+        let job = calibrate(name, rate);
+        let (mut own, mut others, mut rate) = (Vec::new(), OTHERS.map(|_| Vec::new()), 0.0);
         for round in 0..pairs {
-            let [bare, profiled] = pair(round, |profiled| {
-                job.time(if profiled { Tool::Whyidle } else { Tool::Bare })
-            });
-            own.push(profiled / bare);
-            bare_s += bare;
+            let [bare, profiled] = race(&job, Tool::Whyidle, PAIR);
+            own.push(bare / profiled);
+            rate += bare / pairs as f64;
+            eprintln!(
+                "{job}: {bare:.1} a second bare, {:.4} times that under whyidle",
+                profiled / bare
+            );
             for index in
                 (0..OTHERS.len()).filter(|index| index % ROUNDS_PER_PEER == round % ROUNDS_PER_PEER)
             {
-                others[index].push(job.time(OTHERS[index].0) / bare);
+                let [bare, profiled] = race(&job, OTHERS[index].0, PEERS_PAIR);
+                others[index].push(bare / profiled);
+                eprintln!("  {:.4} under {}", profiled / bare, OTHERS[index].1);
             }
-            eprintln!("{name}: {bare:.3} s bare, {profiled:.3} s under whyidle");
         }
         let (own, others) = (
             Interval::of(&own),
@@ -179,10 +220,9 @@ pub fn of_jobs(pairs: usize) -> Section {
             target,
             own.to_string(),
         ));
-        let rate = (job.steps * pairs as u64) as f64 / bare_s;
         let _ = writeln!(
             details,
-            "| `{name}` | {rate:.1} | {own} | {} |",
+            "| `{name}` | {rate:.0} | {own} | {} |",
             others.map(|peer| peer.to_string()).join(" | ")
         );
     }
@@ -193,42 +233,4 @@ pub fn of_jobs(pairs: usize) -> Section {
         format!("{won} of {}", wins.len()),
     ));
     Section { rows, details }
-}
-
-/// The profiled job runs in both halves of a pair, so that the only difference is whyidle.
-pub fn of_neighbours(pairs: usize) -> Section {
-    let neighbours = [("syscalls", "a syscall-heavy"), ("bare_launches", "a CUDA")].map(
-        |(name, description)| {
-            let neighbour = Job::calibrated(name, None, NEIGHBOURS_RUN_S);
-            let rig = &neighbour.rig;
-            let beside = |profiled| {
-                let _ = std::fs::remove_file(rig.path("training-0"));
-                let mut job = if profiled { Tool::Whyidle } else { Tool::Bare }.python(rig);
-                job.args(&Rig::light_job("--load sleep:50 --wait never --seconds 60")[1..]);
-                let mut job = Background::start(job.stderr(Stdio::null()));
-                let pid = rig.wait_for_training(0);
-                std::thread::sleep(std::time::Duration::from_millis(500));
-                let seconds = neighbour.time(Tool::Bare);
-                signal(pid, libc::SIGKILL);
-                if profiled {
-                    signal(-(job.0.id() as i32), libc::SIGINT);
-                    job.0.wait().unwrap();
-                }
-                seconds
-            };
-            let ratios: Vec<_> = (0..pairs)
-                .map(|round| pair(round, beside))
-                .map(|[bare, profiled]| profiled / bare)
-                .collect();
-            row(
-                &format!("Slowdown of {description} neighbour that is not profiled"),
-                "0.3%",
-                Interval::of(&ratios).to_string(),
-            )
-        },
-    );
-    Section {
-        rows: neighbours.into(),
-        details: String::new(),
-    }
 }

@@ -3,8 +3,10 @@
 mod attach;
 mod commands;
 mod containers;
+mod cost;
 mod driver;
 mod faults;
+mod fuzz;
 mod gate;
 mod gpu_check;
 mod job;

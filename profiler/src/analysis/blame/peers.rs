@@ -2,7 +2,7 @@
 
 use super::{Blame, Judge, Subject};
 use crate::analysis::roles::Role;
-use crate::analysis::stack_kind::{StackKind, kind_of};
+use crate::analysis::stack_kind::StackKind;
 use crate::analysis::walk::Piece;
 use crate::analysis::{Cause, storage};
 use crate::recording::{Operation, Target};
@@ -79,8 +79,7 @@ impl Judge<'_> {
     fn is_loading(&self, thread: ThreadId, moment: Nanos) -> bool {
         let samples = self.timeline.samples.python(thread);
         let sample = samples.get(samples.partition_point(|&(time, _)| time < moment));
-        sample.is_some_and(|(_, sample)| {
-            kind_of(&self.timeline.catalog.python_frames(sample.stack)) == Some(StackKind::Loading)
-        })
+        sample
+            .is_some_and(|(_, sample)| self.roles.task_in(sample.stack) == Some(StackKind::Loading))
     }
 }

@@ -25,6 +25,8 @@ pub struct Describer<'a> {
     pub window: Span,
     pub launches_per_second: f64,
     pub steps: usize,
+    /// Leaves out files and functions, which take long to work out.
+    pub is_brief: bool,
 }
 
 fn largest_first<K>(totals: &BTreeMap<K, f64>) -> impl Iterator<Item = (&K, f64)> {
@@ -122,10 +124,14 @@ impl Describer<'_> {
 
     pub fn evidence(&self, key: &Key, total: &Total, stalls: usize) -> Evidence {
         let catalog = &self.timeline.catalog;
-        let (functions, native) = (
-            code::functions(total, catalog),
-            code::native(total, catalog),
-        );
+        let (functions, native) = if self.is_brief {
+            Default::default()
+        } else {
+            (
+                code::functions(total, catalog),
+                code::native(total, catalog),
+            )
+        };
         let place_in_code = code::headline(&functions, &native, total, catalog);
         let (mut summary, facts) = match key.subject {
             Subject::Code => self.code(key, total, place_in_code),

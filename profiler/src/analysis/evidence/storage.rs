@@ -1,9 +1,8 @@
 //! Evidence about files, mounts and disks.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use foldhash::HashMap;
 
-use super::{Describer, MOST_LISTED, largest_first};
+use super::{Describer, MOST_LISTED};
 use crate::analysis::report::{DiskCondition, DiskFacts, Facts, Share};
 use crate::analysis::storage::{Place, operation_name};
 use crate::analysis::surroundings::serves;
@@ -17,8 +16,8 @@ const VIRTUAL_DISKS: [&str; 5] = ["loop", "vd", "xvd", "nbd", "rbd"];
 
 /// The costliest files, and the costliest directories with the files in them counted.
 pub fn files_and_directories(total: &Total, catalog: &Catalog) -> (Vec<Share>, Vec<Share>) {
-    let mut files: BTreeMap<&str, f64> = BTreeMap::new();
-    let mut directories: BTreeMap<&str, f64> = BTreeMap::new();
+    let mut files: HashMap<&str, f64> = HashMap::default();
+    let mut directories: HashMap<&str, f64> = HashMap::default();
     for (key, seconds) in &total.seconds_by_file {
         let Some(file) = catalog.files.get(key) else {
             continue;
@@ -26,21 +25,30 @@ pub fn files_and_directories(total: &Total, catalog: &Catalog) -> (Vec<Share>, V
         let mut directory = file.path.as_str();
         if !file.is_directory {
             *files.entry(&file.path).or_default() += seconds;
-            directory = Path::new(directory)
-                .parent()
-                .and_then(Path::to_str)
-                .unwrap_or(directory);
+            directory = directory
+                .rfind('/')
+                .map_or(directory, |slash| &directory[..slash.max(1)]);
         }
         *directories.entry(directory).or_default() += seconds;
     }
-    let ranked = |paths| {
-        let shares = largest_first(paths).map(|(path, seconds): (&&str, _)| Share {
-            path: (*path).to_owned(),
+    (costliest(files), costliest(directories))
+}
+
+fn costliest(paths: HashMap<&str, f64>) -> Vec<Share> {
+    let mut paths: Vec<_> = paths.into_iter().collect();
+    let order = |a: &(&str, f64), b: &(&str, f64)| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(b.0));
+    if paths.len() > MOST_LISTED {
+        paths.select_nth_unstable_by(MOST_LISTED, order);
+        paths.truncate(MOST_LISTED);
+    }
+    paths.sort_by(order);
+    paths
+        .into_iter()
+        .map(|(path, seconds)| Share {
+            path: path.to_owned(),
             seconds,
-        });
-        shares.take(MOST_LISTED).collect()
-    };
-    (ranked(&files), ranked(&directories))
+        })
+        .collect()
 }
 
 /// The most particular path that accounts for most of the time.
@@ -54,7 +62,11 @@ pub fn dominant<'a>(files: &'a [Share], directories: &'a [Share]) -> Option<&'a 
 impl Describer<'_> {
     pub(super) fn storage(&self, place: Place, total: &Total) -> (String, Facts) {
         let catalog = &self.timeline.catalog;
-        let (files, directories) = files_and_directories(total, catalog);
+        let (files, directories) = if self.is_brief {
+            Default::default()
+        } else {
+            files_and_directories(total, catalog)
+        };
         let mount = catalog.mounts.get(&place.mount);
         let disk = catalog
             .disks

@@ -14,6 +14,8 @@ use crate::timeline::{Activity, Nanos, Other, SECOND, Segment, Span, ThreadId, s
 
 /// A loader runs about two batches a worker ahead, so delays even out over a few times that.
 const STEPS_PER_WORKER_IN_A_SLICE: usize = 6;
+/// One slice stands for up to this many neighbours that took about as long.
+const ALIKE_IN_A_LONG_RUN: usize = 8;
 const MOST_SLICES: Nanos = 2000;
 
 pub type ByCause = BTreeMap<Cause, f64>;
@@ -33,6 +35,8 @@ pub struct Service {
 #[derive(Default)]
 pub struct Slice {
     pub length: f64,
+    /// How many times its length it stands for.
+    pub weight: f64,
     pub gpu_busy: f64,
     /// Idle time on the trainer's own path, and idle time spent waiting for a worker.
     pub idle_serial: ByCause,
@@ -86,8 +90,15 @@ pub fn measure(run: &Run) -> Load {
         explainer.explain(&Gap::new(span, thread))
     };
     let mut slices = Vec::new();
-    for span in cut(run, alive) {
-        let mut slice = Slice::of_trainer(run, span, &explain(run.trainer, span));
+    let is_long_run = !run.timeline.is_last || run.timeline.focus.start > 0;
+    for (span, weight) in thin_out(
+        &cut(run, alive),
+        if is_long_run { ALIKE_IN_A_LONG_RUN } else { 1 },
+    ) {
+        let mut slice = Slice {
+            weight,
+            ..Slice::of_trainer(run, span, &explain(run.trainer, span))
+        };
         for &worker in workers {
             let mut pieces = explain(worker, span.clip(threads[worker].life()));
             pieces.retain(|(_, piece)| {
@@ -115,7 +126,7 @@ pub fn measure(run: &Run) -> Load {
         .idle_cpus(run.window, |cpu| mask.contains(&cpu));
     let own_cpu: f64 = slices
         .iter()
-        .map(|slice| slice.producers_cpu + slice.other_cpu)
+        .map(|slice| slice.weight * (slice.producers_cpu + slice.other_cpu))
         .sum();
     let busy_cpus = idle_cpus.map_or(0.0, |idle| mask.len() as f64 - idle);
     // A recording without these facts gets forecasts that no CPU limits.
@@ -134,6 +145,22 @@ pub fn measure(run: &Run) -> Load {
         quota: allowance(run.timeline, &loaders, moment).cpu_quota,
         slices,
     }
+}
+
+/// Gives each slice that is kept, with its weight.
+fn thin_out(spans: &[Span], most_alike: usize) -> Vec<(Span, f64)> {
+    let is_alike = |a: &Span, b: &Span| (a.len() - b.len()).abs() <= a.len() / 5;
+    let groups = spans
+        .chunk_by(is_alike)
+        .flat_map(|alike| alike.chunks(most_alike));
+    let stand_in = |group: &[Span]| {
+        let middle = group[group.len() / 2];
+        (
+            middle,
+            Span::total(group) as f64 / middle.len().max(1) as f64,
+        )
+    };
+    groups.map(stand_in).collect()
 }
 
 fn cut(run: &Run, workers: usize) -> Vec<Span> {

@@ -54,7 +54,7 @@ impl Model {
     pub fn saving(&self, fix: Fix) -> f64 {
         let slices = self.load.slices.iter();
         slices
-            .map(|slice| slice.length - self.length(slice, fix))
+            .map(|slice| slice.weight * (slice.length - self.length(slice, fix)))
             .sum()
     }
 

@@ -6,7 +6,11 @@ use crate::timeline::{MILLISECOND, SECOND, Source, Span};
 
 const LEAST_COST: f64 = 1.0;
 const GREATEST_COST: f64 = 1000.0 * SECOND as f64;
-const HALVINGS: usize = 22;
+const HALVINGS: usize = 17;
+/// The overall setting of a longer run is fitted to some blocks of windows, spread over it.
+const ENOUGH_SIGNALS: usize = 5000;
+const WINDOWS_IN_A_BLOCK: usize = 10;
+const FEWEST_BLOCKS: usize = 3;
 /// A disagreement with NVML that cannot be made good soon is forgotten.
 const GREATEST_DEBT: f64 = 250.0 * MILLISECOND as f64;
 
@@ -85,15 +89,18 @@ pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted 
             };
             let (owed, modelled) = (debt + reported, busy_at(overall));
             let tolerance = stretch.tolerance();
+            let mut busy = modelled;
             if (owed - modelled).abs() > tolerance {
                 chosen = solve(modelled.clamp(owed - tolerance, owed + tolerance), busy_at);
+                busy = busy_at(chosen);
             }
-            let as_seen = Setting {
-                kept_idle: 1.0,
-                ..chosen
-            };
-            let busy = busy_at(chosen);
-            fitted.foreign_work += busy - busy_at(as_seen);
+            if chosen.kept_idle < 1.0 {
+                fitted.foreign_work += busy
+                    - busy_at(Setting {
+                        kept_idle: 1.0,
+                        ..chosen
+                    });
+            }
             unmatched += reported - busy;
             debt = (owed - busy).clamp(-GREATEST_DEBT, GREATEST_DEBT);
         }
@@ -118,8 +125,17 @@ pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted 
 }
 
 fn fit_overall(signals: &Signals, stretches: &[Stretch]) -> Setting {
-    let Some(reported) = stretches
+    let blocks = stretches.chunks(WINDOWS_IN_A_BLOCK);
+    let stride = (signals.timed.len() / ENOUGH_SIGNALS).min(blocks.len() / FEWEST_BLOCKS);
+    let blocks: Vec<_> = if stride > 1 {
+        blocks.step_by(stride).collect()
+    } else {
+        vec![stretches]
+    };
+    let Some(reported) = blocks
         .iter()
+        .copied()
+        .flatten()
         .filter_map(|each| each.busy)
         .reduce(|a, b| a + b)
     else {
@@ -129,10 +145,12 @@ fn fit_overall(signals: &Signals, stretches: &[Stretch]) -> Setting {
         };
     };
     solve(reported, |setting| {
-        let mut queue = Queue::default();
-        let played = stretches.iter().map(|stretch| {
-            let busy = queue.play(signals, stretch.span, setting, |_, _| ());
-            stretch.busy.map_or(0.0, |_| busy)
+        let played = blocks.iter().flat_map(|block| {
+            let mut queue = Queue::empty_at(signals, block[0].span.start);
+            block.iter().map(move |stretch| {
+                let busy = queue.play(signals, stretch.span, setting, |_, _| ());
+                stretch.busy.map_or(0.0, |_| busy)
+            })
         });
         played.sum()
     })

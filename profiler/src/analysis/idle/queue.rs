@@ -33,6 +33,14 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// Only for the busy time, since it does not know the launches before.
+    pub fn empty_at(signals: &Signals, moment: Nanos) -> Self {
+        Self {
+            next_signal: signals.timed.partition_point(|&(time, _)| time < moment),
+            ..Self::default()
+        }
+    }
+
     /// Plays `span`, which must follow on from the last. Tells `idle` of each idle time and the
     /// launch that it comes before, and gives the busy time.
     pub fn play(
@@ -42,7 +50,7 @@ impl Queue {
         setting: Setting,
         mut idle: impl FnMut(usize, f64),
     ) -> f64 {
-        let holds = &signals.holds[span.overlapping(&signals.holds, |&hold| hold)];
+        let mut holds = &signals.holds[span.overlapping(&signals.holds, |&hold| hold)];
         let mut busy = span.len() as f64;
         let mut now = span.start;
         loop {
@@ -54,10 +62,13 @@ impl Queue {
             let drained_at = self.work_for(until - now, setting.cost);
             let empty = Span::new(now + drained_at, until);
             if !empty.is_empty() {
-                let held: Nanos = holds[empty.overlapping(holds, |&hold| hold)]
-                    .iter()
-                    .map(|hold| hold.clip(empty).len())
-                    .sum();
+                while let [past, later @ ..] = holds
+                    && past.end <= empty.start
+                {
+                    holds = later;
+                }
+                let inside = holds.iter().take_while(|hold| hold.start < empty.end);
+                let held: Nanos = inside.map(|hold| hold.clip(empty).len()).sum();
                 let time =
                     (empty.len() as f64 - held as f64 * setting.trust_in_holds) * setting.kept_idle;
                 busy -= time;
@@ -79,8 +90,9 @@ impl Queue {
             .iter()
             .map(|each| each.work)
             .fold(0.0, f64::max);
+        let done = time as f64 / cost;
         self.backlogs.retain_mut(|backlog| {
-            backlog.work -= time as f64 / cost;
+            backlog.work -= done;
             backlog.work > 0.0
         });
         (longest * cost).min(time as f64) as Nanos

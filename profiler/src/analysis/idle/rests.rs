@@ -15,7 +15,13 @@ pub fn estimate_between(rests: &[Span], observed: &Observed) -> Option<Idle> {
         });
         rest.clip(Span::new(first + 1, observed.recorded_until))
     };
-    let rests = Span::union(rests.iter().map(to_whole_windows));
+    let mut rests = Span::union(rests.iter().map(to_whole_windows));
+    let last = observed.launches.last()?.time;
+    // A rest may be ordered just as the job ends.
+    while rests
+        .pop_if(|rest| rest.start > last && end_of_work(*rest, observed.windows).is_none())
+        .is_some()
+    {}
     if rests.is_empty() {
         return estimate(observed);
     }

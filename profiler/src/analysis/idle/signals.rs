@@ -1,6 +1,6 @@
 //! What the driver calls prove about the GPU's queue, in order of time.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::Observed;
 use crate::timeline::{DriverWait, Nanos, SECOND, Scope, Span, ThreadId};
@@ -40,12 +40,12 @@ impl Signals {
     pub fn new(observed: &Observed) -> Self {
         let process_of = |thread: ThreadId| observed.threads[thread].process;
         let mut signals = Self {
-            timed: Vec::new(),
+            timed: Vec::with_capacity(observed.launches.len() + observed.waits.len()),
             holds: Vec::new(),
             launches: observed.launches.len(),
             held_launches: 0,
         };
-        let mut pending: HashMap<Stream, Pending> = HashMap::new();
+        let mut pending: HashMap<Stream, Pending> = HashMap::default();
         let mut waits = observed.waits.iter().peekable();
         for (index, launch) in observed.launches.iter().enumerate() {
             while let Some(wait) = waits.next_if(|wait| wait.entered < launch.time) {

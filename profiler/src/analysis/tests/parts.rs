@@ -41,7 +41,7 @@ fn file_of(mut records: Batch) -> Vec<u8> {
                     to,
                     unfinished: true,
                     ..rest
-                })
+                });
             });
         }
         add(rest.to.min(end.time), &|chunk| chunk.rests.push(rest));
@@ -55,7 +55,7 @@ fn file_of(mut records: Batch) -> Vec<u8> {
             chunk.gpus.push(GpuReadings {
                 samples: vec![sample],
                 ..gpu.clone()
-            })
+            });
         });
     }
     add(end.time, &|chunk| chunk.ends.push(end));
@@ -126,7 +126,7 @@ fn assert_same_in_parts(records: Batch) -> Report {
 }
 
 fn long_job() -> Batch {
-    starved(&[(60, 40); 1200], 70, true, 5000).finish()
+    starved(&vec![(60, 40); 1200], 70, true, 5000).finish()
 }
 
 #[test]

@@ -76,6 +76,22 @@ fn a_stall_of_a_kind_that_no_look_saw_is_named_and_listed() {
 }
 
 #[test]
+fn a_rest_that_begins_after_the_last_kernel_adds_nothing() {
+    let mut records = starved(&[(0, 100); 40], 20, true, 5000).finish();
+    let (expected, end) = (
+        report_on(records.clone()).gpus[0].window_s,
+        records.ends[0].time,
+    );
+    records.rests.push(Rest {
+        pid: TRAINER,
+        from: end - ms(100),
+        to: end,
+        ..Rest::default()
+    });
+    assert_near(report_on(records).gpus[0].window_s, expected, 0.0);
+}
+
+#[test]
 fn a_wait_that_queued_work_hides_gets_no_blame() {
     let mut script = Script::default();
     for _ in 0..300 {

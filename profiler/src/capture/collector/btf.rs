@@ -47,13 +47,13 @@ struct Type<'a> {
     name: u32,
     kind: u32,
     has_bit_fields: bool,
-    size_or_type: u32,
+    size_or_id: u32,
     details: &'a [u32],
 }
 
 impl<'a> Type<'a> {
     fn at(words: &'a [u32]) -> Option<Self> {
-        let (&[name, info, size_or_type], rest) = words.split_first_chunk()?;
+        let (&[name, info, size_or_id], rest) = words.split_first_chunk()?;
         let (kind, items) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
         let length = match kind {
             kind::INTEGER | kind::VARIABLE | kind::DECLARATION_TAG => 1,
@@ -67,7 +67,7 @@ impl<'a> Type<'a> {
             name,
             kind,
             has_bit_fields: info >> 31 != 0,
-            size_or_type,
+            size_or_id,
             details: rest.get(..length)?,
         })
     }
@@ -117,7 +117,7 @@ impl KernelTypes {
     fn get(&self, id: u32) -> Option<Type<'_>> {
         let found = Type::at(&self.words[*self.starts.get(id.checked_sub(1)? as usize)?..])?;
         match found.kind {
-            kind::TYPEDEF..=kind::RESTRICT | kind::TYPE_TAG => self.get(found.size_or_type),
+            kind::TYPEDEF..=kind::RESTRICT | kind::TYPE_TAG => self.get(found.size_or_id),
             _ => Some(found),
         }
     }
@@ -160,7 +160,7 @@ impl KernelTypes {
         match (found.kind, found.details) {
             (kind::POINTER, _) => Some(POINTER_BYTES),
             (kind::ARRAY, &[item, _, items]) => Some(self.size_of(item)? * items as usize),
-            _ => Some(found.size_or_type as usize),
+            _ => Some(found.size_or_id as usize),
         }
     }
 

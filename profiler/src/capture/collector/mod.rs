@@ -51,6 +51,8 @@ pub fn serve(socket_name: &str, reach: Reach) -> Result<()> {
     // Each uprobe in each process holds descriptors.
     super::allow_many_files();
 
+    super::memory::stay_small();
+
     let mut first = Message::default();
     let launcher = if reach == Reach::Children {
         recorder.pid() as u32
@@ -63,7 +65,7 @@ pub fn serve(socket_name: &str, reach: Reach) -> Result<()> {
     super::runtime()?.block_on(async {
         let mut stream = tokio::net::UnixStream::from_std(stream)?;
         link::send(&mut stream, &first).await?;
-        super::return_free_memory();
+        super::memory::return_what_is_free();
         stream::serve(probes?, stream, recorder, reach).await
     })
 }

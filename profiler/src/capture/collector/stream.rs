@@ -22,7 +22,7 @@ use crate::capture::selection::{Selector, Wish};
 use crate::capture::{Detail, own_cpu_ns};
 use crate::recording::{Batch, Change, Turn};
 
-const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
+const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
 /// Keeps one message to a few megabytes.
 const MOST_EVENTS_AT_ONCE: usize = 20_000;
 /// A long recording is analysed in parts, and each has to know of the waits that outlast it.

@@ -97,7 +97,7 @@ fn serve(incoming: &Receiver<Request>, batches: &mpsc::Sender<Batch>) {
             .count()
             > 0
         {
-            crate::capture::return_free_memory();
+            crate::capture::memory::return_what_is_free();
         }
     }
 }

@@ -9,8 +9,8 @@ const SHORTEST_REST: Duration = Duration::from_millis(12);
 const LONGEST_REST: Duration = Duration::from_secs(2);
 /// Shares of a CPU.
 const DENSE: f64 = 0.05;
-const LEAST_BUDGET: f64 = 0.007;
-const BUDGET_PER_PROCESS: f64 = 0.0014;
+const LEAST_BUDGET: f64 = 0.006;
+const BUDGET_PER_PROCESS: f64 = 0.0012;
 /// Seconds of CPU time, which last for some six seconds of dense sampling.
 const MOST_SAVED: f64 = 0.25;
 

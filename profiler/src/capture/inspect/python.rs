@@ -18,7 +18,7 @@ use super::{Inspector, News};
 use crate::capture::{mappings, now, read_clock};
 use crate::recording::{Batch, PythonFrame, PythonSample, PythonStack};
 
-const WITHOUT_A_JOB: Duration = Duration::from_millis(250);
+const WITHOUT_PYTHON: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const FAILED_ATTACHES_WORTH_A_WARNING: u32 = 5;
@@ -185,10 +185,6 @@ impl Inspector for Stacks {
         self.images.retain(|&image, _| family.has_image(image));
         self.latest
             .retain(|pid, _| family.processes.contains_key(pid));
-        if family.processes.is_empty() && !self.by_frames.is_empty() {
-            self.pace.start_over();
-            return WITHOUT_A_JOB;
-        }
         for (&pid, process) in &family.processes {
             let image = self
                 .images
@@ -206,6 +202,10 @@ impl Inspector for Stacks {
         let started = own_cpu_ns();
         for (&pid, process) in &family.processes {
             self.sample(pid, process, found);
+        }
+        if self.latest.is_empty() {
+            self.pace.start_over();
+            return WITHOUT_PYTHON;
         }
         let rest = self.pace.rest_after(&Round {
             work: Duration::from_nanos(own_cpu_ns() - started),

@@ -32,6 +32,10 @@ macro_rules! batch {
                 $(self.$field.append(&mut other.$field);)*
             }
 
+            pub fn reserve_for<'a>(&mut self, others: impl Iterator<Item = &'a Self> + Clone) {
+                $(self.$field.reserve_exact(others.clone().map(|other| other.$field.len()).sum());)*
+            }
+
             pub fn len(&self) -> usize {
                 0 $(+ self.$field.len())*
             }

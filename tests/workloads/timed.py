@@ -20,8 +20,9 @@ Step = Callable[[], object]
 
 @functools.cache
 def progress() -> memoryview:
+    """The numbers of items and of steps."""
     with Path("progress").open("r+b") as file:
-        return memoryview(mmap.mmap(file.fileno(), 8)).cast("Q")
+        return memoryview(mmap.mmap(file.fileno(), 16)).cast("Q")
 
 
 def keep_to_one_cpu(worker: int = 0) -> None:
@@ -137,6 +138,7 @@ def main() -> None:
         while True:
             with around_step():
                 step()
+            progress()[1] += 1
 
 
 if __name__ == "__main__":

@@ -56,6 +56,7 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
         Bench::Gate => ("gate", "docs/gate.md", Vec::new(), true),
         Bench::Overhead { only, pairs } => {
             debian::install_unless_present(shell, &["perf"], "linux-perf")?;
+            debian::install_unless_present(shell, &["ip"], "iproute2")?;
             python::install_peers(shell)?;
             let flags = only
                 .map(|only| format!("--only={only}"))

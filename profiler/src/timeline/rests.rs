@@ -25,9 +25,10 @@ pub(super) fn of(records: &Batch, threads: &Threads) -> Vec<Resting> {
         .collect();
     let rests = latest.into_values().filter_map(|rest| {
         let end = time(rest.to) + if rest.unfinished { UNRECORDED } else { 0 };
+        let process = threads.find(rest.pid, time(rest.from))?;
         Some(Resting {
-            process: threads.find(rest.pid, time(rest.from))?,
-            span: Span::new(time(rest.from), end),
+            process,
+            span: Span::new(time(rest.from), end).clip(threads[process].life()),
             of_waits: rest.of_waits,
         })
     });

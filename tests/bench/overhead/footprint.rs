@@ -16,7 +16,7 @@ const STARTS: usize = 21;
 pub fn measure() -> Section {
     let rig = Rig::default();
     let flags = "jpeg --workers 4 --kernels 50 --step-ms 20";
-    std::fs::write(rig.path("progress"), [0; 8]).unwrap();
+    std::fs::write(rig.path("progress"), [0; 16]).unwrap();
     let whyidle = Background::start(
         rig.run()
             .arg(python())

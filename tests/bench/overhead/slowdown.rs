@@ -76,13 +76,14 @@ struct Contender {
 
 impl Contender {
     fn start(name: &str, tool: Tool, job: &str) -> Self {
-        const ENTER: &str = "echo $$ > $0/cgroup.procs && exec setarch --addr-no-randomize \"$@\"";
+        const ENTER: &str = "ip link set lo up && echo $$ > $0/cgroup.procs && exec setarch --addr-no-randomize \"$@\"";
         let (rig, cgroup, (before, after)) =
             (Rig::default(), Cgroup::freezable(name), tool.words());
-        std::fs::write(rig.path("progress"), [0; 8]).unwrap();
-        let mut command = rig.command("sh");
+        std::fs::write(rig.path("progress"), [0; 16]).unwrap();
+        // TraceML's launcher listens on every address.
+        let mut command = rig.command("unshare");
         command
-            .args(["-c", ENTER])
+            .args(["--net", "sh", "-c", ENTER])
             .arg(&cgroup.path)
             .args(before.split(' '))
             .arg(workload("timed.py"));
@@ -96,22 +97,21 @@ impl Contender {
         }
     }
 
+    /// Of items and of steps.
+    fn counts(&self) -> [u64; 2] {
+        bytemuck::pod_read_unaligned(&std::fs::read(self.rig.path("progress")).unwrap())
+    }
+
     fn progress(&self) -> u64 {
-        u64::from_ne_bytes(
-            std::fs::read(self.rig.path("progress"))
-                .unwrap()
-                .try_into()
-                .unwrap(),
-        )
+        self.counts()[0]
     }
 
     fn take_turn(&self) -> Duration {
-        self.cgroup.freeze(false);
         let began = Instant::now();
+        self.cgroup.freeze(false);
         sleep(TURN);
-        let lasted = began.elapsed();
         self.cgroup.freeze(true);
-        lasted
+        began.elapsed()
     }
 }
 
@@ -132,7 +132,7 @@ fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
     let mut is_ready = [false; 2];
     wait_for("both jobs to start", || {
         for (contender, is_ready) in pair.iter().zip(&mut is_ready) {
-            *is_ready = contender.progress() > 0;
+            *is_ready = contender.counts()[1] > 0;
             contender.cgroup.freeze(*is_ready);
         }
         is_ready == [true; 2]
@@ -141,6 +141,8 @@ fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
     for contender in pair.iter().cycle().take(20) {
         contender.take_turn();
     }
+    // A thread that is thawed must not hold up the one that keeps the time.
+    set_policy(libc::SCHED_FIFO);
     let (began, before) = (Instant::now(), pair.each_ref().map(Contender::progress));
     let mut times = [Duration::ZERO; 2];
     while began.elapsed() < length {
@@ -148,6 +150,7 @@ fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
             *time += contender.take_turn();
         }
     }
+    set_policy(libc::SCHED_OTHER);
     [0, 1].map(|index| (pair[index].progress() - before[index]) as f64 / times[index].as_secs_f64())
 }
 
@@ -158,6 +161,17 @@ fn calibrate(name: &str, rate: Option<f64>) -> String {
     job(rounds.fold(10_000.0, |padding, rate| {
         padding * race(&job(padding), Tool::Bare, Duration::from_secs(2))[0] / rate
     }))
+}
+
+fn set_policy(policy: i32) {
+    let parameters = libc::sched_param {
+        sched_priority: (policy == libc::SCHED_FIFO).into(),
+    };
+    // SAFETY: the parameters outlive the call, and id 0 is this thread.
+    assert_eq!(
+        unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) },
+        0
+    );
 }
 
 pub fn measure(pairs: usize) -> Section {

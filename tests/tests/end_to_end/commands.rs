@@ -40,6 +40,21 @@ fn format_1_opens_whole() {
     assert!(gpu["forecasts"].is_array() && gpu["throttled_s"]["power"].is_number());
 }
 
+/// Nor this one.
+#[test]
+fn format_1_with_rests_opens_whole() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings/format-1-rests.whyidle");
+    let report = rig_with(&std::fs::read(path).unwrap()).report();
+    let (capture, gpu) = (&report["capture"], &report["gpus"][0]);
+    assert_eq!(capture["warnings"], serde_json::json!([]));
+    assert!((3.8..4.05).contains(&gpu["window_s"].as_f64().unwrap()));
+    assert!(capture["probes_cpu_s"].as_f64() > Some(0.0) && gpu["unprobed_s"].as_f64() > Some(1.0));
+    assert_eq!(
+        (&gpu["verdict"], &gpu["launches"]),
+        (&"pipeline.wait".into(), &9600.into())
+    );
+}
+
 #[test]
 fn a_cut_or_damaged_recording_gives_the_rest_and_a_warning() {
     let whole = released_recording();

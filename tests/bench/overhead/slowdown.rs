@@ -15,6 +15,8 @@ use crate::{Section, row};
 
 const TURN: Duration = Duration::from_millis(20);
 const PAIR: Duration = Duration::from_secs(12);
+/// Where the launch probes rest, a pair has to span their longest cycle.
+const PAIR_WITH_RESTS: Duration = Duration::from_secs(32);
 const PEERS_PAIR: Duration = Duration::from_secs(5);
 /// Each peer takes part in one round out of this many.
 const ROUNDS_PER_PEER: usize = 4;
@@ -137,8 +139,8 @@ fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
         }
         is_ready == [true; 2]
     });
-    // The first batch also loads libraries and fills caches.
-    for contender in pair.iter().cycle().take(20) {
+    // The first batch also loads libraries and fills caches, and the first look is not one of the cycle.
+    for contender in pair.iter().cycle().take(80) {
         contender.take_turn();
     }
     // A thread that is thawed must not hold up the one that keeps the time.
@@ -205,7 +207,15 @@ pub fn measure(pairs: usize) -> Section {
         let job = calibrate(name, rate);
         let (mut own, mut others, mut rate) = (Vec::new(), OTHERS.map(|_| Vec::new()), 0.0);
         for round in 0..pairs {
-            let [bare, profiled] = race(&job, Tool::Whyidle, PAIR);
+            let [bare, profiled] = race(
+                &job,
+                Tool::Whyidle,
+                if name == "launches" {
+                    PAIR_WITH_RESTS
+                } else {
+                    PAIR
+                },
+            );
             own.push(bare / profiled);
             rate += bare / pairs as f64;
             eprintln!(

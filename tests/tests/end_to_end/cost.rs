@@ -1,9 +1,11 @@
 //! whyidle keeps its own cost bounded, says what it gave up for that, and stays right.
 
 use std::fs::File;
+use std::time::Duration;
 
 use serde_json::Value;
-use whyidle_tests::{Rig, generated, must_run, peak_megabytes};
+use whyidle_tests::recording::{Call, Chunks, Parts};
+use whyidle_tests::{Background, Rig, generated, must_run, peak_megabytes, wait_for};
 
 /// Some 25,000 launches a second, which is over the probes' budget on any machine.
 const HOT: &str = "--load sleep:60 --kernels 1500 --step-ms 25";
@@ -43,16 +45,32 @@ fn costly_probes_rest_unless_full_detail_is_asked_for() {
 #[test]
 fn probes_that_were_attached_one_by_one_rest_and_come_back() {
     let rig = Rig::default();
-    // 5,000 launches a second: over the budget, and yet with rests shorter than the job.
-    let job = Rig::light_job("--load sleep:60 --kernels 300 --step-ms 25 --seconds 12");
-    must_run(rig.run().env("WHYIDLE_SINGLE_UPROBES", "1").args(job));
-    let outcome = rig.outcome(0);
-    outcome.assert_verdict("pipeline.wait");
-    assert!(
-        number(&outcome.gpu()["launches"]) > 1.7 * 5000.0,
-        "{}",
-        outcome.text
-    );
+    let job = Rig::light_job("--load sleep:60 --kernels 220 --step-ms 25 --seconds 90");
+    let mut whyidle = rig.run();
+    let _whyidle = Background::start(whyidle.env("WHYIDLE_SINGLE_UPROBES", "1").args(job));
+    rig.wait_for_training(0);
+    wait_for("launches after a rest", || {
+        std::thread::sleep(Duration::from_millis(500));
+        let chunks = Chunks::open(File::open(rig.path("job.whyidle")).unwrap()).unwrap();
+        let records = Parts::new(chunks).next_part().records;
+        let launches = records
+            .cuda_calls
+            .iter()
+            .filter(|call| call.call() == Call::Launch);
+        records
+            .rests
+            .iter()
+            .find(|rest| !rest.unfinished)
+            .is_some_and(|rest| {
+                let middle = rest.from.midpoint(rest.to);
+                assert!(
+                    !launches
+                        .clone()
+                        .any(|launch| launch.time.abs_diff(middle) < 100_000_000)
+                );
+                launches.filter(|launch| launch.time > rest.to).count() > 1000
+            })
+    });
 }
 
 #[test]

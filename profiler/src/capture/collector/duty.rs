@@ -12,6 +12,10 @@ const BUDGET: f64 = 0.004;
 const LOOK: Duration = Duration::from_secs(1);
 const LONGEST_CYCLE_S: u64 = 32;
 
+/// A process may use this much beyond the budget before its first rest, so that a short run is seen whole.
+const GRACE: Duration = Duration::from_millis(50);
+
+/// Either counts, or what they cost in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Hits {
     pub launches: u64,
@@ -31,6 +35,8 @@ impl Hits {
 /// Times are since 1970.
 pub struct Look {
     since: Duration,
+    grace: Duration,
+    /// In nanoseconds.
     pub hits: Hits,
 }
 
@@ -40,23 +46,34 @@ pub struct Break {
 }
 
 impl Look {
+    pub fn first(since: Duration) -> Self {
+        Self {
+            grace: GRACE,
+            ..Self::from(since)
+        }
+    }
+
     pub fn from(since: Duration) -> Self {
         Self {
             since,
+            grace: Duration::ZERO,
             hits: Hits::default(),
         }
     }
 
     /// Once it has lasted long enough: gives the break that has to follow, or starts over.
-    pub fn judge(&mut self, time: Duration, hit_ns: u64) -> Option<Break> {
+    pub fn judge(&mut self, time: Duration) -> Option<Break> {
         let length = time.abs_diff(self.since);
         if length < LOOK {
             return None;
         }
-        let hits = std::mem::replace(self, Self::from(time)).hits;
-        let in_budgets = |count: u64| (count * hit_ns) as f64 / length.as_nanos() as f64 / BUDGET;
+        let hits = std::mem::take(&mut self.hits);
+        let excess = Duration::from_nanos(hits.launches + hits.others)
+            .saturating_sub(length.mul_f64(BUDGET));
+        (self.since, self.grace) = (time, self.grace.saturating_sub(excess));
+        let in_budgets = |nanos: u64| nanos as f64 / length.as_nanos() as f64 / BUDGET;
         let (launches, others) = (in_budgets(hits.launches), in_budgets(hits.others));
-        if launches + others <= 1.0 {
+        if launches + others <= 1.0 || !self.grace.is_zero() {
             return None;
         }
         // Waits tell spinning from computing, so they stay for as long as they are cheap.
@@ -87,12 +104,12 @@ mod tests {
         let since = Duration::from_millis(start_ms);
         let mut look = Look::from(since);
         look.hits = Hits {
-            launches,
-            others,
+            launches: launches * 2000,
+            others: others * 2000,
             symbols: Symbols::ALL,
         };
-        assert!(look.judge(since + LOOK / 2, 2000).is_none());
-        let pause = look.judge(since + LOOK, 2000)?;
+        assert!(look.judge(since + LOOK / 2).is_none());
+        let pause = look.judge(since + LOOK)?;
         Some((pause.until.as_secs(), pause.symbols == Symbols::launches()))
     }
 
@@ -103,6 +120,16 @@ mod tests {
         assert_eq!(break_after(0, 10_000, 100), Some((8, true)));
         assert_eq!(break_after(0, 100, 10_000), Some((8, false)));
         assert_eq!(break_after(0, 5_000_000, 0), Some((LONGEST_CYCLE_S, true)));
+    }
+
+    #[test]
+    fn a_process_a_little_over_the_budget_is_seen_whole_at_first() {
+        let mut look = Look::first(Duration::ZERO);
+        let first_break = (1..).find(|&second| {
+            look.hits.launches = 10_000_000;
+            look.judge(LOOK * second).is_some()
+        });
+        assert_eq!(first_break, Some(9));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
@@ -13,6 +13,7 @@ use anyhow::Result;
 use super::cuda_probes::{self, CudaProbes, Link};
 use super::cuda_symbols::{self, Symbol, Symbols};
 use super::duty::{Hits, Look};
+use super::trap_cost::{self, TrapCosts};
 use crate::capture::{mappings, now};
 use crate::recording::{Batch, CudaProbe, Rest};
 
@@ -52,7 +53,9 @@ struct Resting {
 pub struct Probed {
     pid: u32,
     libraries: HashMap<FileId, Library>,
-    /// It begins with the first launch.
+    /// The functions whose probes take two traps.
+    stepped: Symbols,
+    /// It begins with the first call.
     look: Option<Look>,
     resting: Option<Resting>,
 }
@@ -66,6 +69,7 @@ impl Probed {
         Self {
             pid,
             libraries: HashMap::new(),
+            stepped: Symbols::default(),
             look: None,
             resting: None,
         }
@@ -120,6 +124,14 @@ impl Probed {
                 .clone(),
         };
         library.attach_missing(probes, self.pid)?;
+        let file = File::open(library.path())?;
+        let stepped = library.symbols.iter().filter(|&&(_, offset)| {
+            let mut code = [0; 2];
+            file.read_exact_at(&mut code, offset).is_err() || trap_cost::is_stepped(code)
+        });
+        self.stepped = self
+            .stepped
+            .or(stepped.map(|&(symbol, _)| symbol).collect());
         let time = now();
         batch
             .cuda_probes
@@ -132,15 +144,32 @@ impl Probed {
         Ok(())
     }
 
-    pub fn count(&mut self, hits: Hits, hit_ns: u64) {
-        let is_setting_up = self.look.is_none() && hits.launches == 0 && hits.others < 100;
-        if self.resting.is_some() || is_setting_up {
+    /// From counts to nanoseconds.
+    pub fn price(&self, hits: Hits, costs: TrapCosts) -> Hits {
+        let stepped = hits.symbols.and(self.stepped);
+        let each = |stepped: Symbols| {
+            if stepped.is_empty() {
+                costs.emulated_ns
+            } else {
+                costs.stepped_ns
+            }
+        };
+        Hits {
+            launches: hits.launches * each(stepped.and(Symbols::launches())),
+            others: hits.others * each(stepped.without(Symbols::launches())),
+            ..hits
+        }
+    }
+
+    /// `hits` are in nanoseconds.
+    pub fn charge(&mut self, hits: Hits) {
+        if self.resting.is_some() {
             return;
         }
         let time = wall_clock();
-        let look = self.look.get_or_insert_with(|| Look::from(time));
+        let look = self.look.get_or_insert_with(|| Look::first(time));
         look.hits.add(hits);
-        let Some(pause) = look.judge(time, hit_ns) else {
+        let Some(pause) = look.judge(time) else {
             return;
         };
         let is_costly = |link: &mut Link| !link.symbols.and(pause.symbols).is_empty();

@@ -1,46 +1,84 @@
-//! Measures what hitting a uprobe costs here, which varies tenfold with the CPU and the kernel.
+//! Measures what hitting a uprobe costs here, which varies tenfold with the machine and the instruction.
 
 use std::hint::black_box;
 use std::time::Instant;
 
-use super::cuda_probes::{self, CudaProbes};
+use super::cuda_probes::{self, CudaProbes, Link};
 use super::cuda_symbols::Symbol;
 use crate::capture::mappings;
 
 const ROUNDS: usize = 9;
-const CALLS: u32 = 100;
+const CALLS: u32 = 30;
 
-/// Starts as a compiled function does, because the kernel has a short cut for some instructions.
+/// Where it cannot be measured.
+const USUAL_NS: u64 = 4000;
+
+/// Starts with an instruction that x86-64 kernels emulate.
 // SAFETY: it follows the C convention, leaving the stack and every register as it found them.
 #[unsafe(naked)]
-extern "C" fn target() {
+extern "C" fn emulated() {
     #[cfg(target_arch = "x86_64")]
     std::arch::naked_asm!("push rbp", "pop rbp", "ret");
     #[cfg(target_arch = "aarch64")]
-    std::arch::naked_asm!(
-        "stp x29, x30, [sp, #-16]!",
-        "ldp x29, x30, [sp], #16",
-        "ret"
-    );
+    std::arch::naked_asm!("nop", "ret");
 }
 
-/// In nanoseconds.
-pub fn measure(probes: &mut CudaProbes) -> Option<u64> {
-    let (pid, address) = (std::process::id(), target as *const () as u64);
+/// Starts with one that takes a second trap.
+// SAFETY: as above.
+#[unsafe(naked)]
+extern "C" fn stepped() {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("sub rsp, 8", "add rsp, 8", "ret");
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("sub sp, sp, #16", "add sp, sp, #16", "ret");
+}
+
+/// Whether the kernel has to single-step the first instruction of this code: all but a push, a jump
+/// or a no-op.
+pub fn is_stepped(code: [u8; 2]) -> bool {
+    cfg!(not(target_arch = "x86_64"))
+        || !matches!(
+            code,
+            [0x50..=0x57 | 0x90 | 0xe9 | 0xeb, _] | [0x41, 0x50..=0x57]
+        )
+}
+
+#[derive(Clone, Copy)]
+pub struct TrapCosts {
+    pub emulated_ns: u64,
+    pub stepped_ns: u64,
+}
+
+impl TrapCosts {
+    pub fn measure(probes: &mut CudaProbes) -> Self {
+        let mut links = Vec::new();
+        let mut time = |function| time(function, probes, &mut links).unwrap_or(USUAL_NS);
+        let costs = Self {
+            emulated_ns: time(emulated),
+            stepped_ns: time(stepped),
+        };
+        cuda_probes::remove(links);
+        costs
+    }
+}
+
+fn time(function: extern "C" fn(), probes: &mut CudaProbes, links: &mut Vec<Link>) -> Option<u64> {
+    let (pid, address) = (std::process::id(), function as *const () as u64);
     let offset = mappings::code_of(pid)
         .iter()
         .find_map(|mapping| mapping.offset_of(address))?;
-    let links = probes
-        .attach("/proc/self/exe", &[(Symbol::LAUNCH, offset)], pid)
-        .ok()?;
+    links.extend(
+        probes
+            .attach("/proc/self/exe", &[(Symbol::LAUNCH, offset)], pid)
+            .ok()?,
+    );
     let mut rounds = [(); ROUNDS].map(|()| {
         let started = Instant::now();
         for _ in 0..CALLS {
-            black_box(target as extern "C" fn())();
+            black_box(function)();
         }
         started.elapsed() / CALLS
     });
-    cuda_probes::remove(links);
     rounds.sort_unstable();
     Some(rounds[ROUNDS / 2].as_nanos() as u64)
 }

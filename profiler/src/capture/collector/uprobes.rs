@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::cuda_probes::CudaProbes;
 use super::duty::Hits;
 use super::probed::{Libraries, Probed};
-use super::trap_cost;
+use super::trap_cost::TrapCosts;
 use crate::capture::{Detail, now};
 use crate::recording::{Batch, Cost};
 
@@ -20,10 +20,6 @@ use crate::recording::{Batch, Cost};
 const PAUSE_BETWEEN_SCANS: Duration = Duration::from_millis(10);
 const REST_NOTICE_INTERVAL: Duration = Duration::from_millis(250);
 const COST_INTERVAL: Duration = Duration::from_secs(1);
-/// Where it cannot be measured.
-const USUAL_TRAP_NS: u64 = 2000;
-/// What the program adds to the trap when it has an event to send.
-const EVENT_NS: u64 = 200;
 
 enum Request {
     Scan(u32),
@@ -42,7 +38,7 @@ impl Attacher {
             probes,
             libraries: Libraries::default(),
             processes: HashMap::new(),
-            trap_ns: None,
+            costs: None,
             unbilled_ns: 0,
             last_billed: Instant::now(),
         };
@@ -70,7 +66,7 @@ struct Worker {
     probes: CudaProbes,
     libraries: Libraries,
     processes: HashMap<u32, Probed>,
-    trap_ns: Option<u64>,
+    costs: Option<TrapCosts>,
     unbilled_ns: u64,
     last_billed: Instant,
 }
@@ -123,16 +119,17 @@ impl Worker {
     }
 
     fn count(&mut self, hits: HashMap<u32, Hits>, detail: Detail) {
-        let measure = || trap_cost::measure(&mut self.probes).unwrap_or(USUAL_TRAP_NS);
-        let trap_ns = *self.trap_ns.get_or_insert_with(measure);
+        let costs = *self
+            .costs
+            .get_or_insert_with(|| TrapCosts::measure(&mut self.probes));
         for (pid, hits) in hits {
-            self.unbilled_ns += (hits.launches + hits.others) * trap_ns;
-            if let Some(process) = self
-                .processes
-                .get_mut(&pid)
-                .filter(|_| detail == Detail::Auto)
-            {
-                process.count(hits, trap_ns + EVENT_NS);
+            let Some(process) = self.processes.get_mut(&pid) else {
+                continue;
+            };
+            let nanos = process.price(hits, costs);
+            self.unbilled_ns += nanos.launches + nanos.others;
+            if detail == Detail::Auto {
+                process.charge(nanos);
             }
         }
     }

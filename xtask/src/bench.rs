@@ -29,7 +29,7 @@ pub enum Bench {
     },
     /// Count the gate's false alarms and catches (about 5 minutes)
     Gate,
-    /// Measure what whyidle costs, beside other profilers (about an hour)
+    /// Measure what whyidle costs, beside other profilers (about 75 minutes)
     Overhead {
         /// Run only this section
         #[arg(long, value_parser = ["slowdown", "neighbours", "footprint", "reports", "watch"])]

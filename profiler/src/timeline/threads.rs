@@ -35,6 +35,8 @@ pub struct Thread {
     pub shed: Vec<Span>,
     /// The turns in which it wrote, and how many bytes.
     writes: Vec<(Span, u64)>,
+    /// By file: the most that it wrote before one wait for it.
+    pub largest_flush: HashMap<u64, u64>,
     /// Since it last waited for a file.
     unclaimed: Moved,
     last_file: u64,
@@ -82,7 +84,11 @@ impl Thread {
             return 0;
         }
         match turn.operation() {
-            Operation::Write | Operation::Sync => std::mem::take(&mut moved.written),
+            Operation::Write | Operation::Sync => {
+                let largest = self.largest_flush.entry(turn.target_key).or_default();
+                *largest = moved.written.max(*largest);
+                std::mem::take(&mut moved.written)
+            }
             Operation::Lookup => 0,
             // Only block devices are sure to count what they fetch.
             _ if turn.state() == State::IoWait && (moved.fetched > 0 || turn.last_disk != 0) => {
@@ -222,6 +228,7 @@ impl Threads {
             failed: false,
             shed: Vec::new(),
             writes: Vec::new(),
+            largest_flush: HashMap::default(),
             unclaimed: Moved::default(),
             last_file: 0,
         });

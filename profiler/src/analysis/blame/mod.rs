@@ -154,9 +154,20 @@ impl Judge<'_> {
                 .cpu
                 .is_some_and(|sample| is_output(sample.operation()) && sample.file != 0),
         };
-        let saves = writes_a_file
-            && self.is_training(piece)
-            && self.timeline.threads[thread].bytes_written_around(gap.span) >= CHECKPOINT_BYTES;
+        let written = || {
+            let thread = &self.timeline.threads[thread];
+            // While the launch probes rest, a gap is only a slice of the stall.
+            let flushed = match segment.activity {
+                Activity::Blocked(block) if !self.timeline.rests.is_empty() => {
+                    thread.largest_flush.get(&block.key)
+                }
+                _ => None,
+            };
+            thread
+                .bytes_written_around(gap.span)
+                .max(flushed.copied().unwrap_or(0))
+        };
+        let saves = writes_a_file && self.is_training(piece) && written() >= CHECKPOINT_BYTES;
         let is_saving = kind == Some(StackKind::Checkpoint) && !piece.chain.holds_trainers_gil;
         (saves || is_saving).then_some(whole(Cause::TrainerCheckpoint))
     }

@@ -170,10 +170,8 @@ fn set_policy(policy: i32) {
         sched_priority: (policy == libc::SCHED_FIFO).into(),
     };
     // SAFETY: the parameters outlive the call, and id 0 is this thread.
-    assert_eq!(
-        unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) },
-        0
-    );
+    let status = unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) };
+    assert_eq!(status, 0);
 }
 
 pub fn measure(pairs: usize) -> Section {

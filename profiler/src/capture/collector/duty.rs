@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_process_a_little_over_the_budget_is_seen_whole_at_first() {
         let mut look = Look::first(Duration::ZERO);
-        let first_break = (1..).find(|&second| {
+        let first_break = (1..100).find(|&second| {
             look.hits.launches = 10_000_000;
             look.judge(LOOK * second).is_some()
         });

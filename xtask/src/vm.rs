@@ -65,7 +65,7 @@ pub fn run(shell: &Shell, kernel: Option<&str>, filter: Option<&str>) -> Result<
             scratch,
         ));
     }
-    // Side by side, since a guest mostly uses one CPU.
+    // Side by side, since a guest uses one CPU.
     let started = guests
         .iter_mut()
         .map(|(_, qemu, _)| qemu.spawn())
@@ -119,10 +119,11 @@ impl Image<'_> {
         }
         let kernel = self.kernel.join(format!("boot/vmlinuz-{version}"));
         let line = format!("console=ttyS0 quiet panic=-1 mitigations=off -- {filter}");
-        // Emulated, so that it runs the same with and without nested virtualisation.
+        // Emulated, so that it runs the same with and without nested virtualisation. On two threads,
+        // a CPU can run a stale breakpoint after the guest patches a tracepoint in, and panic.
         let mut qemu: Command = cmd!(
             shell,
-            "timeout 600 qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nic none -no-reboot
+            "timeout 600 qemu-system-x86_64 -accel tcg,thread=single -smp 2 -m 2G -nic none -no-reboot
              -display none -serial stdio -kernel {kernel} -initrd {initramfs} -append {line}
              {disks...}"
         )

@@ -50,10 +50,11 @@ pub fn read_user<T: Pod>(address: u64) -> T {
     unsafe { bpf_probe_read_user(address as *const T) }.unwrap_or(T::zeroed())
 }
 
+/// The lowest seven bits are noise, which would take a byte for every time in a recording.
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper takes no arguments.
-    unsafe { bpf_ktime_get_ns() }
+    unsafe { bpf_ktime_get_ns() & !0x7f }
 }
 
 #[inline(always)]

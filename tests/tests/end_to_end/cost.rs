@@ -45,7 +45,7 @@ fn costly_probes_rest_unless_full_detail_is_asked_for() {
 #[test]
 fn probes_that_were_attached_one_by_one_rest_and_come_back() {
     let rig = Rig::default();
-    let job = Rig::light_job("--load sleep:60 --kernels 220 --step-ms 25 --seconds 90");
+    let job = Rig::light_job("--load sleep:60 --kernels 150 --step-ms 25 --seconds 90");
     let mut whyidle = rig.run();
     let _whyidle = Background::start(whyidle.env("WHYIDLE_SINGLE_UPROBES", "1").args(job));
     rig.wait_for_training(0);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::cuda_symbols::Symbols;
 
-/// Of one CPU, for each process.
-const BUDGET: f64 = 0.004;
+/// Of one CPU, for each process's traps. They leave its caches cold, so it loses two or three times that.
+const BUDGET: f64 = 0.002;
 /// Five of NVML's windows.
 const LOOK: Duration = Duration::from_secs(1);
 const LONGEST_CYCLE_S: u64 = 32;
@@ -15,7 +15,6 @@ const LONGEST_CYCLE_S: u64 = 32;
 /// A process may use this much beyond the budget before its first rest, so that a short run is seen whole.
 const GRACE: Duration = Duration::from_millis(50);
 
-/// Either counts, or what they cost in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Hits {
     pub launches: u64,
@@ -32,12 +31,25 @@ impl Hits {
     }
 }
 
+/// What some hits cost.
+#[derive(Clone, Copy, Default)]
+pub struct Charge {
+    pub launches: Duration,
+    pub others: Duration,
+    pub symbols: Symbols,
+}
+
+impl Charge {
+    pub fn total(self) -> Duration {
+        self.launches + self.others
+    }
+}
+
 /// Times are since 1970.
 pub struct Look {
     since: Duration,
     grace: Duration,
-    /// In nanoseconds.
-    pub hits: Hits,
+    charge: Charge,
 }
 
 pub struct Break {
@@ -57,8 +69,14 @@ impl Look {
         Self {
             since,
             grace: Duration::ZERO,
-            hits: Hits::default(),
+            charge: Charge::default(),
         }
+    }
+
+    pub fn add(&mut self, more: Charge) {
+        self.charge.launches += more.launches;
+        self.charge.others += more.others;
+        self.charge.symbols = self.charge.symbols.or(more.symbols);
     }
 
     /// Once it has lasted long enough: gives the break that has to follow, or starts over.
@@ -67,23 +85,22 @@ impl Look {
         if length < LOOK {
             return None;
         }
-        let hits = std::mem::take(&mut self.hits);
-        let excess = Duration::from_nanos(hits.launches + hits.others)
-            .saturating_sub(length.mul_f64(BUDGET));
+        let charge = std::mem::take(&mut self.charge);
+        let excess = charge.total().saturating_sub(length.mul_f64(BUDGET));
         (self.since, self.grace) = (time, self.grace.saturating_sub(excess));
-        let in_budgets = |nanos: u64| nanos as f64 / length.as_nanos() as f64 / BUDGET;
-        let (launches, others) = (in_budgets(hits.launches), in_budgets(hits.others));
+        let in_budgets = |cost: Duration| cost.div_duration_f64(length) / BUDGET;
+        let (launches, others) = (in_budgets(charge.launches), in_budgets(charge.others));
         if launches + others <= 1.0 || !self.grace.is_zero() {
             return None;
         }
         // Waits tell spinning from computing, so they stay for as long as they are cheap.
         let (symbols, looks) = if others <= 0.5 {
             (
-                hits.symbols.and(Symbols::launches()),
+                charge.symbols.and(Symbols::launches()),
                 launches / (1.0 - others),
             )
         } else {
-            (hits.symbols, launches + others)
+            (charge.symbols, launches + others)
         };
         // Ranks wait for each other, so a look at one slows all. Looks that start at multiples of a
         // power of two, on the wall clock, fall together on every node.
@@ -103,11 +120,11 @@ mod tests {
     fn break_after(start_ms: u64, launches: u64, others: u64) -> Option<(u64, bool)> {
         let since = Duration::from_millis(start_ms);
         let mut look = Look::from(since);
-        look.hits = Hits {
-            launches: launches * 2000,
-            others: others * 2000,
+        look.add(Charge {
+            launches: Duration::from_micros(launches),
+            others: Duration::from_micros(others),
             symbols: Symbols::ALL,
-        };
+        });
         assert!(look.judge(since + LOOK / 2).is_none());
         let pause = look.judge(since + LOOK)?;
         Some((pause.until.as_secs(), pause.symbols == Symbols::launches()))
@@ -126,7 +143,7 @@ mod tests {
     fn a_process_a_little_over_the_budget_is_seen_whole_at_first() {
         let mut look = Look::first(Duration::ZERO);
         let first_break = (1..100).find(|&second| {
-            look.hits.launches = 10_000_000;
+            look.charge.launches = Duration::from_millis(8);
             look.judge(LOOK * second).is_some()
         });
         assert_eq!(first_break, Some(9));

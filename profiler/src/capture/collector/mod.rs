@@ -14,6 +14,7 @@ mod kernel_stacks;
 mod layout;
 mod probed;
 mod probes;
+mod recruiter;
 mod return_hazard;
 mod shedder;
 mod stream;

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use super::cuda_probes::{self, CudaProbes, Link};
 use super::cuda_symbols::{self, Symbol, Symbols};
-use super::duty::{Hits, Look};
+use super::duty::{Charge, Hits, Look};
 use super::trap_cost::{self, TrapCosts};
 use crate::capture::{mappings, now};
 use crate::recording::{Batch, CudaProbe, Rest};
@@ -144,8 +144,7 @@ impl Probed {
         Ok(())
     }
 
-    /// From counts to nanoseconds.
-    pub fn price(&self, hits: Hits, costs: TrapCosts) -> Hits {
+    pub fn price(&self, hits: Hits, costs: TrapCosts) -> Charge {
         let stepped = hits.symbols.and(self.stepped);
         let each = |stepped: Symbols| {
             if stepped.is_empty() {
@@ -154,21 +153,20 @@ impl Probed {
                 costs.stepped_ns
             }
         };
-        Hits {
-            launches: hits.launches * each(stepped.and(Symbols::launches())),
-            others: hits.others * each(stepped.without(Symbols::launches())),
-            ..hits
+        Charge {
+            launches: Duration::from_nanos(hits.launches * each(stepped.and(Symbols::launches()))),
+            others: Duration::from_nanos(hits.others * each(stepped.without(Symbols::launches()))),
+            symbols: hits.symbols,
         }
     }
 
-    /// `hits` are in nanoseconds.
-    pub fn charge(&mut self, hits: Hits) {
+    pub fn charge(&mut self, charge: Charge) {
         if self.resting.is_some() {
             return;
         }
         let time = wall_clock();
         let look = self.look.get_or_insert_with(|| Look::first(time));
-        look.hits.add(hits);
+        look.add(charge);
         let Some(pause) = look.judge(time) else {
             return;
         };

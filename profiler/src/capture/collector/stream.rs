@@ -9,18 +9,17 @@ use tokio::io::unix::AsyncFd;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
-use super::census::Census;
 use super::decode::Decoder;
-use super::guests::Guests;
 use super::kernel_stacks::KernelStacks;
 use super::probes::Probes;
+use super::recruiter::Recruiter;
 use super::uprobes::Attacher;
 use crate::capture::inspect::Inspectors;
 use crate::capture::link::{self, Message, Reach};
 use crate::capture::meter::Meter;
-use crate::capture::selection::{Selector, Wish};
+use crate::capture::selection::Wish;
 use crate::capture::{Detail, own_cpu_ns};
-use crate::recording::{Batch, Change, Turn};
+use crate::recording::{Batch, Turn};
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
 /// Keeps one message to a few megabytes.
@@ -31,46 +30,6 @@ const LONG_TURN_NS: u64 = 1_000_000_000;
 /// Jobs come and go, and each has files of its own to be named.
 const FILE_LIMIT_RENEWAL: Duration = Duration::from_hours(1);
 
-/// Decides which running processes to take up.
-struct Recruiter {
-    census: Census,
-    selector: Selector,
-    guests: Guests,
-    /// Whose processes may be guests; anybody's if absent.
-    host: Option<u32>,
-}
-
-impl Recruiter {
-    fn grant(&mut self, wish: &Wish, decoder: &Decoder) -> Result<()> {
-        let mut taken = Vec::new();
-        // A second look finds whatever was forked between the first and its census.
-        for _ in 0..2 {
-            let mut pids = self.selector.select(wish);
-            pids.retain(|&pid| !decoder.is_in_job(pid) && !taken.contains(&pid));
-            self.census.follow(&pids)?;
-            taken.extend(pids);
-        }
-        Ok(())
-    }
-
-    fn invite_guests(&mut self, batch: &Batch, decoder: &Decoder) -> Result<()> {
-        for task in batch
-            .tasks
-            .iter()
-            .filter(|task| task.change() == Change::Exit && task.tid == task.pid)
-        {
-            self.guests.forget(task.host_pid);
-        }
-        // A guest's own clients are not the job's business.
-        let turns = batch
-            .turns
-            .iter()
-            .filter(|turn| !decoder.is_guest(turn.pid));
-        let mut invited = self.guests.invite(turns).into_iter();
-        invited.try_for_each(|host_pid| self.census.follow_guest(host_pid, self.host))
-    }
-}
-
 pub async fn serve(
     mut probes: Probes,
     stream: UnixStream,
@@ -80,12 +39,7 @@ pub async fn serve(
     let mut meter = Meter::of_collector();
     let (attacher, mut attached) = Attacher::start(probes.cuda);
     let mut decoder = Decoder::new(KernelStacks::new(probes.stacks), probes.counters, attacher);
-    let mut recruiter = Recruiter {
-        census: probes.census,
-        selector: Selector::sparing(recorder.pid() as u32),
-        guests: Guests::default(),
-        host: Some(recorder.uid()).filter(|&user| user != 0 && reach == Reach::Children),
-    };
+    let mut recruiter = Recruiter::new(probes.census, recorder, reach);
     // Only root may look into a process that is not its own descendant.
     let (findings, mut found) = mpsc::channel(64);
     let mut inspectors = (reach == Reach::Anybody).then(|| Inspectors::start(&findings, true));
@@ -150,12 +104,7 @@ pub async fn serve(
         // A job that goes on would keep a backlog going too.
         let is_last = hung_up && (!backlog || batch.turns.iter().any(|turn| turn.unfinished));
         if let Some(inspectors) = inspectors.take_if(|_| is_last) {
-            let mut stopped = std::pin::pin!(inspectors.stop());
-            while let Some(findings) =
-                tokio::select! { () = &mut stopped => None, findings = found.recv() => findings }
-            {
-                batch.append(findings);
-            }
+            stop(inspectors, &mut found, &mut batch).await;
         }
         while let Ok(news) = found.try_recv().or_else(|_| attached.try_recv()) {
             batch.append(news);
@@ -174,6 +123,16 @@ pub async fn serve(
         if is_last {
             return Ok(());
         }
+    }
+}
+
+/// Keeps taking their findings meanwhile, since they would block on a full channel.
+async fn stop(inspectors: Inspectors, found: &mut mpsc::Receiver<Batch>, batch: &mut Batch) {
+    let mut stopped = std::pin::pin!(inspectors.stop());
+    while let Some(findings) =
+        tokio::select! { () = &mut stopped => None, findings = found.recv() => findings }
+    {
+        batch.append(findings);
     }
 }
 

@@ -126,10 +126,10 @@ impl Worker {
             let Some(process) = self.processes.get_mut(&pid) else {
                 continue;
             };
-            let nanos = process.price(hits, costs);
-            self.unbilled_ns += nanos.launches + nanos.others;
+            let charge = process.price(hits, costs);
+            self.unbilled_ns += charge.total().as_nanos() as u64;
             if detail == Detail::Auto {
-                process.charge(nanos);
+                process.charge(charge);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::trainers;
-use crate::timeline::{Gpu, Lane, Nanos, SECOND, Span, ThreadId, Timeline, Window};
+use crate::timeline::{Gpu, Lane, Launch, Nanos, SECOND, Span, ThreadId, Timeline, Window};
 
 /// By how much one GPU's busy time must follow a lane's launches better than any other's.
 const CLEAR_LEAD: f64 = 0.3;
@@ -22,8 +22,8 @@ impl Placement<'_> {
     }
 }
 
-/// The indices of the launches in each lane of a process.
-type Lanes<'a> = BTreeMap<Lane, &'a [usize]>;
+/// The launches in each lane of a process.
+type Lanes<'a> = BTreeMap<Lane, &'a [Launch]>;
 
 pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Placement<'a>> {
     let alone = |process| Placement {
@@ -34,12 +34,12 @@ pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Plac
         return trainers::find(timeline).into_iter().map(alone).collect();
     }
     let mut lanes: BTreeMap<ThreadId, Lanes> = BTreeMap::new();
-    for (&lane, indices) in &timeline.submissions.by_lane {
+    for (&lane, launches) in &timeline.submissions.by_lane {
         let (Lane::Context(thread, _) | Lane::Thread(thread)) = lane;
         lanes
             .entry(timeline.threads[thread].process)
             .or_default()
-            .insert(lane, indices);
+            .insert(lane, launches);
     }
     let listings = listings(timeline);
     let mut placements: Vec<_> = timeline
@@ -60,13 +60,13 @@ pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Plac
             }
             continue;
         };
-        for (&lane, indices) in lanes {
+        for (&lane, launches) in lanes {
             let gpus = match named_gpu(timeline, process, lane, listed) {
                 Some(index) => vec![index],
                 None if listed.is_empty() => {
                     vec![only_candidate(timeline).unwrap_or(timeline.gpus.len())]
                 }
-                None => best_follower(timeline, listed, lane, indices).map_or_else(
+                None => best_follower(timeline, listed, lane, launches).map_or_else(
                     || likeliest(timeline, listed, &listings),
                     |index| vec![index],
                 ),
@@ -178,15 +178,12 @@ fn best_follower(
     timeline: &Timeline,
     listed: &[usize],
     lane: Lane,
-    indices: &[usize],
+    launches: &[Launch],
 ) -> Option<usize> {
     if listed.len() < 2 {
         return None;
     }
-    let launches: Vec<_> = indices
-        .iter()
-        .map(|&index| timeline.submissions.launches[index].time)
-        .collect();
+    let launches: Vec<_> = launches.iter().map(|launch| launch.time).collect();
     let waits = timeline
         .submissions
         .waits
@@ -289,11 +286,7 @@ fn was_quiet(gpu: &Gpu, moment: Nanos) -> bool {
 
 /// Without a process list: the only GPU, or the only one that went from idle to busy with the job.
 fn only_candidate(timeline: &Timeline) -> Option<usize> {
-    let first_launch = timeline
-        .submissions
-        .launches
-        .first()
-        .map(|launch| launch.time);
+    let first_launch = timeline.submissions.first_launch();
     let began = first_launch.unwrap_or(timeline.extent.start) - SECOND / 2;
     let filters: [&dyn Fn(&Gpu) -> bool; 3] = [&|_| true, &has_worked, &|gpu| {
         has_worked(gpu) && was_quiet(gpu, began)

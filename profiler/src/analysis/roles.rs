@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::placement::Placement;
 use super::stack_kind::{self, StackKind};
@@ -34,6 +34,8 @@ pub struct Roles {
     devices: HashMap<ThreadId, Vec<usize>>,
     /// For each worker process, the time between its starting up and its shutting down.
     in_service: HashMap<ThreadId, Span>,
+    /// The threads of the libraries that talk to other ranks.
+    talkers: HashSet<ThreadId>,
     /// By Python stack.
     tasks: HashMap<u32, Option<StackKind>>,
 }
@@ -66,11 +68,7 @@ impl Roles {
             .ids()
             .filter(|&id| threads[id].process != id && is_seen_carrying(timeline, id));
         roles.extend(carriers.map(|id| (id, Role::Courier)));
-        for run in timeline
-            .submissions
-            .launches
-            .chunk_by(|a, b| a.thread == b.thread)
-        {
+        for run in timeline.submissions.runs() {
             roles.insert(run[0].thread, Role::Trainer);
             roles.insert(threads[run[0].thread].process, Role::Trainer);
         }
@@ -97,8 +95,14 @@ impl Roles {
             let classify = || stack_kind::kind_of(&timeline.catalog.python_frames(sample.stack));
             tasks.entry(sample.stack).or_insert_with(classify);
         }
+        let is_talker = |&id: &ThreadId| {
+            ["gloo", "tcpstore"]
+                .iter()
+                .any(|part| threads[id].name.contains(part))
+        };
         let mut roles = Self {
             tasks,
+            talkers: threads.ids().filter(is_talker).collect(),
             by_thread: roles,
             devices,
             in_service: HashMap::default(),
@@ -112,6 +116,10 @@ impl Roles {
             .get(&thread)
             .copied()
             .unwrap_or(Role::Producer)
+    }
+
+    pub fn talks_to_ranks(&self, thread: ThreadId) -> bool {
+        self.talkers.contains(&thread)
     }
 
     pub fn task_in(&self, stack: u32) -> Option<StackKind> {
@@ -128,11 +136,7 @@ impl Roles {
     /// A worker process starts its couriers when it has its first batch to send.
     fn find_service_times(&self, timeline: &Timeline) -> HashMap<ThreadId, Span> {
         let threads = &timeline.threads;
-        let first_launch = timeline
-            .submissions
-            .launches
-            .first()
-            .map_or(0, |launch| launch.time);
+        let first_launch = timeline.submissions.first_launch().unwrap_or(0);
         let mut in_service = HashMap::default();
         for courier in threads.ids().filter(|&id| self.of(id) == Role::Courier) {
             let id = threads[courier].process;

@@ -63,22 +63,25 @@ pub fn tier(block: &Block, catalog: &Catalog) -> Option<Cause> {
     if !(is_file_operation || waits_for_io) || is_short_of_memory(block, catalog) {
         return None;
     }
-    let file = catalog.backing_of(block).or(catalog.file_of(block));
-    if let Some(remote) = file.and_then(|file| remote_tier(file, catalog)) {
+    // Looked up only where it matters, because among many files it is seldom in the CPU's cache.
+    let file = || catalog.backing_of(block).or_else(|| catalog.file_of(block));
+    if !catalog.remote_mounts.is_empty()
+        && let Some(remote) = file().and_then(|file| remote_tier(file, catalog))
+    {
         return Some(remote);
     }
     if let Some(remote) = tier_by_stack(block, catalog) {
         return Some(remote);
     }
-    let has_disk = file.is_some_and(|file| file.disk != 0);
+    let has_disk = || file().is_some_and(|file| file.disk != 0);
     let is_disk = if block.operation == Operation::AsyncIo {
         // io_uring counts a wait for the network as an I/O wait too.
-        has_disk || block.last_disk != 0
+        has_disk() || block.last_disk != 0
     } else {
         // A journal commit is no I/O wait, but the kernel ends it when the disk is done.
         let ended_by_kernel =
             matches!(block.waker, Other::Kernel(_) | Other::Interrupt) || block.is_unresolved;
-        waits_for_io || block.state == State::Uninterruptible && has_disk && ended_by_kernel
+        waits_for_io || block.state == State::Uninterruptible && has_disk() && ended_by_kernel
     };
     is_disk.then_some(Cause::StorageDisk)
 }

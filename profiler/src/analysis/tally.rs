@@ -1,6 +1,7 @@
 //! Adds up blamed time by cause and subject.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 use std::ops::AddAssign;
 
 use foldhash::{HashMap, HashSet};
@@ -18,7 +19,13 @@ use crate::timeline::{Activity, Nanos, Other, SECOND, Span, ThreadId, Timeline};
 pub struct Key {
     pub cause: Cause,
     pub subject: Subject,
-    pub thread_name: String,
+    pub thread_name: Option<String>,
+}
+
+impl Key {
+    pub fn thread_name(&self) -> &str {
+        self.thread_name.as_deref().unwrap_or_default()
+    }
 }
 
 #[derive(Default)]
@@ -41,6 +48,12 @@ pub struct Total {
     pub seconds_by_chain: BTreeMap<Vec<ThreadId>, f64>,
 }
 
+fn add_up_hashed<K: Eq + Hash>(sums: &mut HashMap<K, f64>, more: HashMap<K, f64>) {
+    for (key, amount) in more {
+        *sums.entry(key).or_default() += amount;
+    }
+}
+
 pub fn add_up<K: Ord, T: AddAssign + Default>(
     sums: &mut BTreeMap<K, T>,
     more: impl IntoIterator<Item = (K, T)>,
@@ -53,12 +66,8 @@ pub fn add_up<K: Ord, T: AddAssign + Default>(
 impl Total {
     fn merge(&mut self, later: Self) {
         self.seconds += later.seconds;
-        for (frames, seconds) in later.seconds_by_frames {
-            *self.seconds_by_frames.entry(frames).or_default() += seconds;
-        }
-        for (file, seconds) in later.seconds_by_file {
-            *self.seconds_by_file.entry(file).or_default() += seconds;
-        }
+        add_up_hashed(&mut self.seconds_by_frames, later.seconds_by_frames);
+        add_up_hashed(&mut self.seconds_by_file, later.seconds_by_file);
         add_up(&mut self.seconds_by_stack, later.seconds_by_stack);
         add_up(&mut self.seconds_by_symbol, later.seconds_by_symbol);
         add_up(&mut self.seconds_by_chain, later.seconds_by_chain);
@@ -124,10 +133,8 @@ impl Tally {
             let name = (matches!(rival, Other::Thread(_)), name_of(timeline, *rival));
             *rival = *self.rivals.entry(name).or_insert(*rival);
         }
-        let thread_name = match subject {
-            Subject::Code | Subject::Wait(..) => timeline.threads[thread].name.clone(),
-            _ => String::new(),
-        };
+        let thread_name = matches!(subject, Subject::Code | Subject::Wait(..))
+            .then(|| timeline.threads[thread].name.clone());
         let total = self
             .totals
             .entry(Key {

@@ -10,7 +10,7 @@ use super::{Batch, Chunks, Coverage, Rest, TaskChange};
 /// On both sides. Longer than it takes for a thread that is still blocked to be heard of.
 const MARGIN_NS: u64 = 6_000_000_000;
 /// Of fleeting records in memory.
-const USUAL_BYTES: usize = 24 << 20;
+const USUAL_BYTES: usize = 32 << 20;
 const MOST_BYTES: usize = 256 << 20;
 const MOST_GPUS: usize = 256;
 const MOST_LASTING_RECORDS: usize = 2_000_000;

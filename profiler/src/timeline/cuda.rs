@@ -1,7 +1,7 @@
 //! When the job gave the GPU work, and when it waited for it.
 
-use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -13,6 +13,8 @@ use crate::recording::{Batch, Call, CudaCall};
 
 /// A call that has nothing to wait for returns well within this.
 const CALL_OVERHEAD: Nanos = 100 * MICROSECOND;
+/// No thread id is reused within this.
+const BURST_NS: u64 = 1_000_000;
 /// Pessimistic: pageable memory over a narrow link.
 const COPY_NANOS_PER_BYTE: Nanos = 1;
 
@@ -29,7 +31,6 @@ pub enum Lane {
 pub struct Launch {
     pub time: Nanos,
     pub thread: ThreadId,
-    pub lane: Lane,
     pub stream: u64,
     pub function: u64,
 }
@@ -58,10 +59,8 @@ pub struct DriverWait {
 /// Each list is sorted by the time of the call.
 #[derive(Default)]
 pub struct Submissions {
-    pub launches: Vec<Launch>,
+    pub by_lane: BTreeMap<Lane, Vec<Launch>>,
     pub waits: Vec<DriverWait>,
-    /// The indices of each lane's launches.
-    pub by_lane: HashMap<Lane, Vec<usize>>,
     /// The device of a context, by CUDA's numbering within the process.
     pub ordinals: HashMap<Lane, u64>,
 }
@@ -69,14 +68,14 @@ pub struct Submissions {
 impl Submissions {
     pub(super) fn new(records: &Batch, rests: &[Resting], threads: &mut Threads) -> Self {
         let mut by_thread: HashMap<ThreadId, Vec<&CudaCall>> = HashMap::default();
-        for call in &records.cuda_calls {
-            let id = threads.find_or_add(call.tid, call.pid, time(call.time));
-            by_thread.entry(id).or_default().push(call);
+        for burst in records
+            .cuda_calls
+            .chunk_by(|a, b| a.tid == b.tid && a.time.abs_diff(b.time) < BURST_NS)
+        {
+            let id = threads.find_or_add(burst[0].tid, burst[0].pid, time(burst[0].time));
+            by_thread.entry(id).or_default().extend(burst);
         }
-        let mut submissions = Self {
-            launches: Vec::with_capacity(records.cuda_calls.len()),
-            ..Self::default()
-        };
+        let mut submissions = Self::default();
         for id in threads.ids() {
             let mut calls = by_thread.remove(&id).unwrap_or_default();
             calls.sort_by_key(|call| call.time);
@@ -94,29 +93,41 @@ impl Submissions {
             let stays = submissions.add_calls(id, thread, &calls, &unwatched);
             mark_stays(thread, &stays);
         }
-        submissions.launches.sort_by_key(|launch| launch.time);
-        submissions.waits.sort_by_key(|wait| wait.entered);
-        for (index, launch) in submissions.launches.iter().enumerate() {
-            submissions
-                .by_lane
-                .entry(launch.lane)
-                .or_default()
-                .push(index);
+        for launches in submissions.by_lane.values_mut() {
+            launches.sort_by_key(|launch| launch.time);
         }
+        submissions.waits.sort_by_key(|wait| wait.entered);
         submissions
     }
 
     pub fn launches_in(&self, lanes: &BTreeSet<Lane>) -> Vec<Launch> {
-        let mut indices: Vec<_> = lanes
+        let chosen: Vec<_> = lanes
             .iter()
-            .filter_map(|lane| self.by_lane.get(lane))
-            .flatten()
+            .filter_map(|lane| Some(&self.by_lane.get(lane)?[..]))
             .collect();
-        indices.sort();
-        indices
-            .into_iter()
-            .map(|&index| self.launches[index])
-            .collect()
+        let mut launches = chosen.concat();
+        launches.sort_by_key(|launch| launch.time);
+        launches
+    }
+
+    /// Runs of launches, each from one thread.
+    pub fn runs(&self) -> impl Iterator<Item = &[Launch]> {
+        let lanes = self.by_lane.values();
+        lanes.flat_map(|launches| launches.chunk_by(|a, b| a.thread == b.thread))
+    }
+
+    pub fn first_launch(&self) -> Option<Nanos> {
+        self.by_lane
+            .values()
+            .filter_map(|launches| Some(launches.first()?.time))
+            .min()
+    }
+
+    pub fn last_launch(&self) -> Option<Nanos> {
+        self.by_lane
+            .values()
+            .filter_map(|launches| Some(launches.last()?.time))
+            .max()
     }
 
     /// Gives the thread's stays inside copies and waits.
@@ -135,10 +146,9 @@ impl Submissions {
             let entered = time(call.time);
             let scope = match call.call() {
                 Call::Launch => {
-                    self.launches.push(Launch {
+                    self.by_lane.entry(lane).or_default().push(Launch {
                         time: entered,
                         thread: id,
-                        lane,
                         stream: call.stream,
                         function: call.function,
                     });

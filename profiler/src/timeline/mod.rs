@@ -59,7 +59,7 @@ impl<'a> Timeline<'a> {
         let mut threads = Threads::new(records);
         let rests = rests::of(records, &threads);
         let submissions = Submissions::new(records, &rests, &mut threads);
-        timed_waits::resolve(&mut threads, &submissions.launches);
+        timed_waits::resolve(&mut threads, &submissions);
 
         let covered = records.coverage.iter();
         let covered = Span::union(covered.map(|chunk| Span::new(time(chunk.from), time(chunk.to))));
@@ -67,8 +67,10 @@ impl<'a> Timeline<'a> {
         let start = start
             .or(covered.first().map(|first| first.start))
             .unwrap_or(0);
-        let last_launch = submissions.launches.last().map(|launch| launch.time);
-        let end = covered.last().map(|last| last.end).max(last_launch);
+        let end = covered
+            .last()
+            .map(|last| last.end)
+            .max(submissions.last_launch());
         let holes = covered.windows(2).map(|pair| (pair[0].end, pair[1].start));
         let losses = records.losses.iter();
         Self {

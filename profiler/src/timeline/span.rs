@@ -54,7 +54,8 @@ impl Span {
     /// Sorted, disjoint and not empty.
     pub fn union(spans: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut spans: Vec<_> = spans.into_iter().filter(|span| !span.is_empty()).collect();
-        spans.sort_unstable();
+        // They mostly come in sorted runs, which this sort merges.
+        spans.sort_by_key(|span| span.start);
         spans.dedup_by(|next, kept| {
             let touches = next.start <= kept.end;
             if touches {

@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use super::cuda::Launch;
+use super::cuda::Submissions;
 use super::segment::{Activity, Block, Other, Segment};
 use super::span::{MILLISECOND, Nanos, Span};
 use super::threads::{ThreadId, Threads};
@@ -14,10 +14,13 @@ use crate::recording::{Operation, Target};
 /// The most that a thread runs between two slices of one wait.
 const AT_ONCE: Nanos = MILLISECOND;
 
-pub fn resolve(threads: &mut Threads, launches: &[Launch]) {
+pub fn resolve(threads: &mut Threads, submissions: &Submissions) {
     let mut effects: HashMap<ThreadId, Vec<Nanos>> = HashMap::default();
-    for launch in launches {
-        effects.entry(launch.thread).or_default().push(launch.time);
+    for run in submissions.runs() {
+        effects
+            .entry(run[0].thread)
+            .or_default()
+            .extend(run.iter().map(|launch| launch.time));
     }
     let mut siblings: HashMap<ThreadId, Vec<ThreadId>> = HashMap::default();
     for id in threads.ids() {
@@ -30,7 +33,8 @@ pub fn resolve(threads: &mut Threads, launches: &[Launch]) {
             .iter()
             .filter(|wake| !wake.ended.is_for_gil());
         effects.extend(wakes.map(|wake| wake.time));
-        effects.sort_unstable();
+        // Two sorted runs, which this sort merges.
+        effects.sort_by_key(|&time| time);
         let siblings = &siblings[&threads[id].process];
         // Backwards, so that each slice takes the waker that the next has already been given.
         for index in (0..threads[id].segments.len()).rev() {

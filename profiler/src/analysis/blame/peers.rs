@@ -22,11 +22,10 @@ impl Judge<'_> {
             return Some((Cause::PeerWait, Subject::Rank(Some(threads[waker].process))));
         }
         // A rank on another node shows only as a wait for the network, in the library that talks to it.
-        let is_talking = piece.chain.threads().any(|id| {
-            ["gloo", "tcpstore"]
-                .iter()
-                .any(|part| threads[id].name.contains(part))
-        });
+        let is_talking = piece
+            .chain
+            .threads()
+            .any(|id| self.roles.talks_to_ranks(id));
         if is_talking || piece.code.kind == Some(StackKind::Collective) && block.is_some() {
             return Some((Cause::PeerWait, Subject::Rank(None)));
         }

@@ -172,7 +172,7 @@ impl Describer<'_> {
                 let on = ended_by.map_or(on.to_owned(), |name| {
                     format!("{on} to {name} (outside the job)")
                 });
-                let thread = key.thread_name.clone();
+                let thread = key.thread_name().to_owned();
                 let place = place_in_code.unwrap_or_else(|| times(&thread, total.threads().len()));
                 let verb = if key.cause == Cause::DemandWait {
                     "waiting for "
@@ -211,8 +211,8 @@ impl Describer<'_> {
             .collect();
         let who = match tids[..] {
             _ if on_trainer => "the trainer's thread".to_owned(),
-            [tid] => format!("{} (thread {tid})", key.thread_name),
-            _ => times(&key.thread_name, tids.len()),
+            [tid] => format!("{} (thread {tid})", key.thread_name()),
+            _ => times(key.thread_name(), tids.len()),
         };
         let outside_job = threads.iter().any(|&id| self.timeline.threads[id].is_guest);
         let who = if outside_job {
@@ -242,7 +242,7 @@ impl Describer<'_> {
         (
             summary,
             Facts::Code {
-                thread: key.thread_name.clone(),
+                thread: key.thread_name().to_owned(),
                 tids,
                 on_trainer,
                 outside_job,

@@ -14,7 +14,7 @@ use crate::timeline::{Activity, Nanos, Other, SECOND, Segment, Span, ThreadId, s
 
 /// A loader runs about two batches a worker ahead, so delays even out over a few times that.
 const STEPS_PER_WORKER_IN_A_SLICE: usize = 6;
-/// One slice stands for up to this many neighbours that took about as long.
+/// One slice stands for up to this many neighbours whose steps took about as long.
 const ALIKE_IN_A_LONG_RUN: usize = 8;
 const MOST_SLICES: Nanos = 2000;
 
@@ -90,11 +90,7 @@ pub fn measure(run: &Run) -> Load {
         explainer.explain(&Gap::new(span, thread))
     };
     let mut slices = Vec::new();
-    let is_long_run = !run.timeline.is_last || run.timeline.focus.start > 0;
-    for (span, weight) in thin_out(
-        &cut(run, alive),
-        if is_long_run { ALIKE_IN_A_LONG_RUN } else { 1 },
-    ) {
+    for (span, weight) in thin_out(run, &cut(run, alive)) {
         let mut slice = Slice {
             weight,
             ..Slice::of_trainer(run, span, &explain(run.trainer, span))
@@ -148,13 +144,17 @@ pub fn measure(run: &Run) -> Load {
 }
 
 /// Gives each slice that is kept, with its weight.
-fn thin_out(spans: &[Span], most_alike: usize) -> Vec<(Span, f64)> {
-    let is_alike = |a: &Span, b: &Span| (a.len() - b.len()).abs() <= a.len() / 5;
+fn thin_out(run: &Run, spans: &[Span]) -> Vec<(Span, f64)> {
+    let is_long_run = !run.timeline.is_last || run.timeline.focus.start > 0;
+    let most_alike = if is_long_run { ALIKE_IN_A_LONG_RUN } else { 1 };
+    let pace =
+        |span: &Span| span.len() / span.overlapping(run.steps, |&step| step).len().max(1) as Nanos;
+    let is_alike = |a: &Span, b: &Span| (pace(a) - pace(b)).abs() <= pace(a) / 5;
     let groups = spans
         .chunk_by(is_alike)
         .flat_map(|alike| alike.chunks(most_alike));
     let stand_in = |group: &[Span]| {
-        let middle = group[group.len() / 2];
+        let middle = group[(group.len() - 1) / 2];
         (
             middle,
             Span::total(group) as f64 / middle.len().max(1) as f64,

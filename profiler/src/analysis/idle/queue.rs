@@ -85,13 +85,11 @@ impl Queue {
 
     /// Streams run side by side. Gives how long it took until all were empty.
     fn work_for(&mut self, time: Nanos, cost: f64) -> Nanos {
-        let longest = self
-            .backlogs
-            .iter()
-            .map(|each| each.work)
-            .fold(0.0, f64::max);
-        let done = time as f64 / cost;
+        let (mut longest, done) = (0.0, time as f64 / cost);
         self.backlogs.retain_mut(|backlog| {
+            if backlog.work > longest {
+                longest = backlog.work;
+            }
             backlog.work -= done;
             backlog.work > 0.0
         });

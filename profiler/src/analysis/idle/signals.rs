@@ -55,17 +55,13 @@ impl Signals {
             signals
                 .timed
                 .push((launch.time, Signal::Launch(stream, index)));
-            let (count, earliest) = pending.get(&stream).map_or((1, launch.time), |pending| {
-                (pending.count + 1, pending.earliest)
+            let pending = pending.entry(stream).or_insert(Pending {
+                count: 0,
+                earliest: launch.time,
+                latest: launch.time,
             });
-            pending.insert(
-                stream,
-                Pending {
-                    count,
-                    earliest,
-                    latest: launch.time,
-                },
-            );
+            pending.count += 1;
+            pending.latest = launch.time;
         }
         for wait in waits {
             signals.add_wait(wait, process_of(wait.thread), &mut pending);

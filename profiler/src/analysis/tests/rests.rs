@@ -104,3 +104,23 @@ fn a_wait_that_queued_work_hides_gets_no_blame() {
     assert_eq!(gpus[0].verdict, Verdict::Starved(Cause::TrainerCompute));
     assert!(share(&gpus[0], Cause::TrainerWait) < 0.1, "{gpus:?}");
 }
+
+#[test]
+fn a_long_flush_in_a_rest_is_still_a_checkpoint() {
+    let mut records = job(0, 2, 200, 60, |script| {
+        script.block(
+            TRAINER,
+            ms(4100),
+            Operation::Sync,
+            Target::File,
+            None,
+            (Party::Interrupt, 0),
+        );
+    });
+    let flush = records
+        .turns
+        .iter_mut()
+        .find(|turn| turn.operation() == Operation::Sync);
+    flush.unwrap().bytes_written = 100 << 20;
+    assert_same_causes(records, Cause::TrainerCheckpoint);
+}

@@ -79,15 +79,20 @@ pub fn machine() -> String {
 
 /// The planted strengths assume two CPUs, so this thread and all that it starts keep to two.
 fn confine_to_two_cpus() {
+    confine(|cpus| &cpus[..cpus.len().min(2)]);
+}
+
+/// Keeps this thread, and whatever it starts, to some of the CPUs that it may use.
+pub fn confine(choose: fn(&[usize]) -> &[usize]) {
     let size = size_of::<libc::cpu_set_t>();
     // SAFETY: an empty set is all zeros, and both calls are given its true size.
     unsafe {
         let (mut allowed, mut chosen) = (std::mem::zeroed(), std::mem::zeroed());
         assert_eq!(libc::sched_getaffinity(0, size, &raw mut allowed), 0);
-        for cpu in (0..8 * size)
+        let cpus: Vec<_> = (0..8 * size)
             .filter(|&cpu| libc::CPU_ISSET(cpu, &allowed))
-            .take(2)
-        {
+            .collect();
+        for &cpu in choose(&cpus) {
             libc::CPU_SET(cpu, &mut chosen);
         }
         assert_eq!(libc::sched_setaffinity(0, size, &raw const chosen), 0);

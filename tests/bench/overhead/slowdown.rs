@@ -8,12 +8,16 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use whyidle_tests::{Background, Cgroup, Rig, python, wait_for, workload};
+use whyidle_tests::{Background, Cgroup, Rig, confine, python, wait_for, workload};
 
 use crate::interval::Interval;
 use crate::{Section, row};
 
 const TURN: Duration = Duration::from_millis(20);
+/// The first batches also load libraries and fill caches.
+const WARM_UP: Duration = Duration::from_millis(1600);
+/// Until then whyidle costs what it does with `--detail full`, which has a column of its own.
+const SETTLING: Duration = Duration::from_secs(6);
 const PAIR: Duration = Duration::from_secs(12);
 /// Where the launch probes rest, a pair has to span their longest cycle.
 const PAIR_WITH_RESTS: Duration = Duration::from_secs(32);
@@ -109,11 +113,12 @@ impl Contender {
     }
 
     fn take_turn(&self) -> Duration {
-        let began = Instant::now();
         self.cgroup.freeze(false);
+        let began = Instant::now();
         sleep(TURN);
+        let length = began.elapsed();
         self.cgroup.freeze(true);
-        began.elapsed()
+        length
     }
 }
 
@@ -139,20 +144,41 @@ fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
         }
         is_ready == [true; 2]
     });
-    // The first batch also loads libraries and fills caches, and the first look is not one of the cycle.
-    for contender in pair.iter().cycle().take(80) {
+    let warm_up = if tool == Tool::Whyidle {
+        SETTLING
+    } else {
+        WARM_UP
+    };
+    std::thread::scope(|scope| {
+        scope
+            .spawn(|| keep_time(&pair, warm_up, length))
+            .join()
+            .unwrap()
+    })
+}
+
+/// It runs on the job's CPU, ahead of the job. Were that CPU free at a thaw, the profiler's threads
+/// would wake there, which they do not beside a job that is never frozen.
+fn keep_time(pair: &[Contender; 2], warm_up: Duration, length: Duration) -> [f64; 2] {
+    confine(|cpus| &cpus[cpus.len() - 1..]);
+    let parameters = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the parameters outlive the call, and id 0 is this thread.
+    let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const parameters) };
+    assert_eq!(status, 0);
+    for contender in pair
+        .iter()
+        .cycle()
+        .take(warm_up.div_duration_f64(TURN) as usize)
+    {
         contender.take_turn();
     }
-    // A thread that is thawed must not hold up the one that keeps the time.
-    set_policy(libc::SCHED_FIFO);
     let (began, before) = (Instant::now(), pair.each_ref().map(Contender::progress));
     let mut times = [Duration::ZERO; 2];
     while began.elapsed() < length {
-        for (time, contender) in times.iter_mut().zip(&pair) {
+        for (time, contender) in times.iter_mut().zip(pair) {
             *time += contender.take_turn();
         }
     }
-    set_policy(libc::SCHED_OTHER);
     [0, 1].map(|index| (pair[index].progress() - before[index]) as f64 / times[index].as_secs_f64())
 }
 
@@ -163,15 +189,6 @@ fn calibrate(name: &str, rate: Option<f64>) -> String {
     job(rounds.fold(10_000.0, |padding, rate| {
         padding * race(&job(padding), Tool::Bare, Duration::from_secs(2))[0] / rate
     }))
-}
-
-fn set_policy(policy: i32) {
-    let parameters = libc::sched_param {
-        sched_priority: (policy == libc::SCHED_FIFO).into(),
-    };
-    // SAFETY: the parameters outlive the call, and id 0 is this thread.
-    let status = unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) };
-    assert_eq!(status, 0);
 }
 
 pub fn measure(pairs: usize) -> Section {

@@ -136,6 +136,15 @@ fn a_small_file_of_very_many_records_is_reported() {
     const MANY: u32 = 300_000;
     let rig = Rig::default();
     let numbered = |chunk: u32| (1..=MANY).map(move |index| chunk * MANY + index);
+    let tasks = |chunk| {
+        numbered(chunk)
+            .map(|tid| TaskChange {
+                tid,
+                pid: tid,
+                ..TaskChange::default()
+            })
+            .collect()
+    };
     let floods: [(&str, u32, Flood); 5] = [
         ("turns", 16, &|_| Batch {
             turns: vec![Turn::default(); MANY as usize],
@@ -146,13 +155,7 @@ fn a_small_file_of_very_many_records_is_reported() {
             ..Batch::default()
         }),
         ("tasks", 8, &|chunk| Batch {
-            tasks: numbered(chunk)
-                .map(|tid| TaskChange {
-                    tid,
-                    pid: tid,
-                    ..TaskChange::default()
-                })
-                .collect(),
+            tasks: tasks(chunk),
             ..Batch::default()
         }),
         ("gpus", 1, &|chunk| Batch {
@@ -162,13 +165,7 @@ fn a_small_file_of_very_many_records_is_reported() {
                     ..GpuReadings::default()
                 })
                 .collect(),
-            tasks: numbered(chunk)
-                .map(|tid| TaskChange {
-                    tid,
-                    pid: tid,
-                    ..TaskChange::default()
-                })
-                .collect(),
+            tasks: tasks(chunk),
             ..Batch::default()
         }),
         ("times", 8, &|chunk| Batch {

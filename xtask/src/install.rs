@@ -57,6 +57,7 @@ fn install_and_demo(shell: &Shell, scratch: &Path, source: &[&OsStr]) -> Result<
     // The workspace's settings, which the package does not carry.
     .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
     .env("CARGO_PROFILE_DEV_DEBUG", "false")
+    .env("CARGO_PROFILE_DEV_LTO", "off")
     .run()?;
     let _elsewhere = shell.push_dir(scratch);
     let demo = root_command(shell).arg(scratch.join("bin/whyidle"));

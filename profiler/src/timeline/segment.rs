@@ -60,6 +60,8 @@ pub struct Block {
     pub reclaiming: bool,
     /// What the thread asked storage for, or wrote, since it last waited for storage.
     pub bytes: u64,
+    /// In a wait for output: the size of the flush that it is part of.
+    pub flush_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -35,8 +35,7 @@ pub struct Thread {
     pub shed: Vec<Span>,
     /// The turns in which it wrote, and how many bytes.
     writes: Vec<(Span, u64)>,
-    /// By file: the most that it wrote before one wait for it.
-    pub largest_flush: HashMap<u64, u64>,
+    flush: Flush,
     /// Since it last waited for a file.
     unclaimed: Moved,
     last_file: u64,
@@ -47,6 +46,14 @@ struct Moved {
     read: u64,
     written: u64,
     fetched: u64,
+}
+
+/// The latest wait for output. Only the first wait of a flush has its bytes, and there may be many.
+#[derive(Clone, Copy, Default)]
+struct Flush {
+    file: u64,
+    operation: Operation,
+    bytes: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -84,10 +91,21 @@ impl Thread {
             return 0;
         }
         match turn.operation() {
-            Operation::Write | Operation::Sync => {
-                let largest = self.largest_flush.entry(turn.target_key).or_default();
-                *largest = moved.written.max(*largest);
-                std::mem::take(&mut moved.written)
+            operation @ (Operation::Write | Operation::Sync) => {
+                let (written, last) = (std::mem::take(&mut moved.written), self.flush);
+                let goes_on = last.file == turn.target_key
+                    && (written == 0
+                        || (last.operation, operation) == (Operation::Write, Operation::Sync));
+                self.flush = Flush {
+                    file: turn.target_key,
+                    operation,
+                    bytes: if goes_on {
+                        written.max(last.bytes)
+                    } else {
+                        written
+                    },
+                };
+                written
             }
             Operation::Lookup => 0,
             // Only block devices are sure to count what they fetch.
@@ -228,7 +246,7 @@ impl Threads {
             failed: false,
             shed: Vec::new(),
             writes: Vec::new(),
-            largest_flush: HashMap::default(),
+            flush: Flush::default(),
             unclaimed: Moved::default(),
             last_file: 0,
         });
@@ -286,6 +304,7 @@ impl Threads {
             last_disk: turn.last_disk,
             reclaiming: turn.reclaiming,
             bytes: self[id].count_bytes(Span::new(started, stopped), turn),
+            flush_bytes: self[id].flush.bytes,
         };
         let preempted = turn.state() == State::Preempted;
         let queue = Queue {

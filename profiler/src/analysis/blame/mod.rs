@@ -155,17 +155,14 @@ impl Judge<'_> {
                 .is_some_and(|sample| is_output(sample.operation()) && sample.file != 0),
         };
         let written = || {
-            let thread = &self.timeline.threads[thread];
-            // While the launch probes rest, a gap is only a slice of the stall.
+            // The gap may be only the end of the stall, or a slice of it.
             let flushed = match segment.activity {
-                Activity::Blocked(block) if !self.timeline.rests.is_empty() => {
-                    thread.largest_flush.get(&block.key)
-                }
-                _ => None,
+                Activity::Blocked(block) => block.flush_bytes,
+                _ => 0,
             };
-            thread
+            self.timeline.threads[thread]
                 .bytes_written_around(gap.span)
-                .max(flushed.copied().unwrap_or(0))
+                .max(flushed)
         };
         let saves = writes_a_file && self.is_training(piece) && written() >= CHECKPOINT_BYTES;
         let is_saving = kind == Some(StackKind::Checkpoint) && !piece.chain.holds_trainers_gil;

@@ -106,21 +106,32 @@ fn a_wait_that_queued_work_hides_gets_no_blame() {
 }
 
 #[test]
-fn a_long_flush_in_a_rest_is_still_a_checkpoint() {
-    let mut records = job(0, 2, 200, 60, |script| {
-        script.block(
-            TRAINER,
-            ms(4100),
-            Operation::Sync,
-            Target::File,
-            None,
-            (Party::Interrupt, 0),
+fn every_wait_of_a_large_flush_is_a_checkpoint_and_those_of_a_small_one_are_not() {
+    for (bytes, cause) in [
+        (100 << 20, Cause::TrainerCheckpoint),
+        (100, Cause::TrainerWait),
+    ] {
+        let mut records = job(0, 2, 200, 60, |script| {
+            for _ in 0..10 {
+                script.block(
+                    TRAINER,
+                    ms(410),
+                    Operation::Sync,
+                    Target::File,
+                    None,
+                    (Party::Interrupt, 0),
+                );
+            }
+        });
+        let first = records
+            .turns
+            .iter_mut()
+            .find(|turn| turn.operation() == Operation::Sync);
+        first.unwrap().bytes_written = bytes;
+        assert_near(
+            assert_same_causes(records, cause).gpus[0].seconds_of(cause),
+            4.1,
+            0.2,
         );
-    });
-    let flush = records
-        .turns
-        .iter_mut()
-        .find(|turn| turn.operation() == Operation::Sync);
-    flush.unwrap().bytes_written = 100 << 20;
-    assert_same_causes(records, Cause::TrainerCheckpoint);
+    }
 }

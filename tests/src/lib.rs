@@ -98,3 +98,15 @@ pub fn confine(choose: fn(&[usize]) -> &[usize]) {
         assert_eq!(libc::sched_setaffinity(0, size, &raw const chosen), 0);
     }
 }
+
+/// A row of a benchmark's summary: what was measured, the target, and the result.
+pub type Headline = [String; 3];
+
+pub fn headline(measure: &str, target: &str, result: &str, met: bool) -> Headline {
+    let result = if met {
+        result.to_owned()
+    } else {
+        format!("**{result}: missed**")
+    };
+    [measure.to_owned(), target.to_owned(), result]
+}

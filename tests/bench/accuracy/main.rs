@@ -12,6 +12,7 @@ mod verdicts;
 use std::path::PathBuf;
 
 use clap::Parser;
+use whyidle_tests::{Headline, headline};
 
 #[derive(Parser)]
 struct Arguments {
@@ -27,22 +28,10 @@ struct Arguments {
     only: String,
 }
 
-/// A row of the summary: what was measured, the target, and the result.
-type Headline = [String; 3];
-
 #[derive(Default)]
 struct Section {
     headlines: Vec<Headline>,
     details: String,
-}
-
-fn headline(measure: &str, target: &str, result: &str, met: bool) -> Headline {
-    let result = if met {
-        result.to_owned()
-    } else {
-        format!("**{result}: missed**")
-    };
-    [measure.to_owned(), target.to_owned(), result]
 }
 
 fn table<const N: usize>(heading: [&str; N], rows: &[[String; N]]) -> String {

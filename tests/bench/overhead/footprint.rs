@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use whyidle_tests::{Background, Footprint, Rig, must_run, python, wait_for, workload};
 
-use crate::{Section, row};
+use crate::{Section, headline};
 
 /// Until then whyidle reads symbol tables, and samples Python densely.
 const SETTLING_S: u32 = 20;
@@ -40,25 +40,35 @@ pub fn measure() -> Section {
     let steps_per_s = 1.0 / rig.report()["gpus"][0]["steps"]["mean_s"].as_f64().unwrap();
     let per_second = |amount: f64| amount / f64::from(MEASURED_S);
     let hourly = per_second((size_now - size_then) as f64) * 3600.0 / 1e6;
+    let (cpu, starts) = (100.0 * per_second(last - settled), start_times(&rig));
     let rows = vec![
-        row(
+        headline(
             "whyidle's CPU, one GPU with four workers",
             "2% of a core",
-            format!(
-                "{:.2}%, after {settled:.1} s in the first {SETTLING_S} s",
-                100.0 * per_second(last - settled)
-            ),
+            &format!("{cpu:.2}%, after {settled:.1} s in the first {SETTLING_S} s"),
+            cpu <= 2.0,
         ),
-        row("Its memory meanwhile", "100 MB", format!("{peak:.0} MB")),
-        row(
+        headline(
+            "Its memory meanwhile",
+            "100 MB",
+            &format!("{peak:.0} MB"),
+            peak <= 100.0,
+        ),
+        headline(
             "Its recording",
             "100 MB an hour",
-            format!("{hourly:.0} MB, at {steps_per_s:.0} steps a second"),
+            &format!("{hourly:.0} MB, at {steps_per_s:.0} steps a second"),
+            hourly <= 100.0,
         ),
-        row(
+        headline(
             "From the command to the job's start",
             "300 ms",
-            start_time(&rig),
+            &format!(
+                "{} ms, and {} ms at worst",
+                starts[STARTS / 2],
+                starts[STARTS - 1]
+            ),
+            starts[STARTS / 2] <= 300,
         ),
     ];
     Section {
@@ -67,7 +77,8 @@ pub fn measure() -> Section {
     }
 }
 
-fn start_time(rig: &Rig) -> String {
+/// In milliseconds, shortest first.
+fn start_times(rig: &Rig) -> [u128; STARTS] {
     let mut milliseconds = [(); STARTS].map(|()| {
         let typed = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis();
         let started: u128 = must_run(rig.run().args(["date", "+%s%3N"]))
@@ -77,9 +88,5 @@ fn start_time(rig: &Rig) -> String {
         started - typed
     });
     milliseconds.sort_unstable();
-    format!(
-        "{} ms, and {} ms at worst",
-        milliseconds[STARTS / 2],
-        milliseconds[STARTS - 1]
-    )
+    milliseconds
 }

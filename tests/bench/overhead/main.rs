@@ -10,6 +10,7 @@ mod slowdown;
 mod watching;
 
 use clap::Parser;
+use whyidle_tests::{Headline, headline};
 
 #[derive(Parser)]
 struct Arguments {
@@ -23,12 +24,8 @@ struct Arguments {
 
 /// Rows of the summary, and what goes under it.
 pub struct Section {
-    rows: Vec<[String; 3]>,
+    rows: Vec<Headline>,
     details: String,
-}
-
-fn row(measure: &str, target: &str, result: String) -> [String; 3] {
-    [measure.to_owned(), target.to_owned(), result]
 }
 
 fn main() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use whyidle_tests::{Background, Rig, python, signal, wait_for, workload};
 
 use crate::interval::Interval;
-use crate::{Section, row};
+use crate::{Section, headline};
 
 /// The job runs throughout, so that the only difference within a pair is whyidle.
 pub fn measure(pairs: usize) -> Section {
@@ -58,10 +58,12 @@ pub fn measure(pairs: usize) -> Section {
         .iter()
         .zip(ratios)
         .map(|(kind, ratios)| {
-            row(
+            let slowdown = Interval::of(&ratios);
+            headline(
                 &format!("Slowdown of {kind} neighbour that is not profiled"),
                 "0.3%",
-                Interval::of(&ratios).to_string(),
+                &slowdown.to_string(),
+                slowdown.mean <= 0.3,
             )
         });
     Section {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use whyidle_tests::{Background, Cgroup, Rig, confine, python, wait_for, workload};
 
 use crate::interval::Interval;
-use crate::{Section, row};
+use crate::{Section, headline};
 
 const TURN: Duration = Duration::from_millis(20);
 /// The first batches also load libraries and fill caches.
@@ -196,19 +196,19 @@ pub fn measure(pairs: usize) -> Section {
         (
             "jpeg",
             "a JPEG DataLoader job that leaves a core free",
-            "0.4%",
+            0.4,
             None,
         ),
         (
             "launches",
             "a host-bound job at 10,000 launches a second",
-            "1%",
+            1.0,
             Some(10_000.0),
         ),
         (
             "files",
             "a job that reads 20,000 small cached files a second",
-            "1%",
+            1.0,
             Some(20_000.0),
         ),
     ];
@@ -254,10 +254,11 @@ pub fn measure(pairs: usize) -> Section {
                 .iter()
                 .map(|peer| own.mean <= peer.mean + peer.margin),
         );
-        rows.push(row(
+        rows.push(headline(
             &format!("Slowdown of {description}"),
-            target,
-            own.to_string(),
+            &format!("{target}%"),
+            &own.to_string(),
+            own.mean <= target,
         ));
         let _ = writeln!(
             details,
@@ -266,10 +267,11 @@ pub fn measure(pairs: usize) -> Section {
         );
     }
     let won = wins.iter().filter(|&&wins| wins).count();
-    rows.push(row(
+    rows.push(headline(
         "Against each peer on each job: lower, or inside its interval",
         "all",
-        format!("{won} of {}", wins.len()),
+        &format!("{won} of {}", wins.len()),
+        won == wins.len(),
     ));
     Section { rows, details }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use whyidle_tests::{Background, Footprint, Rig, python, workload};
 
-use crate::{Section, row};
+use crate::{Section, headline};
 
 const PERIODS: u64 = 6;
 const PERIOD_MINUTES: u64 = 5;
@@ -73,10 +73,11 @@ pub fn measure() -> Section {
         means[means.len() - 1]
     );
     Section {
-        rows: vec![row(
+        rows: vec![headline(
             "Memory over a 30-minute `watch`",
             "100 MB, flat",
-            result,
+            &result,
+            peak <= 100.0 && means[means.len() - 1] <= 1.1 * means[0],
         )],
         details,
     }

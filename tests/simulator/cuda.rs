@@ -1,7 +1,7 @@
 //! A simulated `libcuda.so.1`: launches queue work and return, and waits spin.
 //!
 //! A kernel's first parameter is its duration in nanoseconds, and a graph's handle points to one.
-//! Words in `WHYIDLE_SIM` change its manners: `blocking-waits`, `gpus=N`.
+//! Words in `WHYIDLE_SIM` change its manners: `blocking-waits`, `slow-start`, `gpus=N`.
 #![allow(non_snake_case, reason = "NVIDIA's names")]
 #![allow(
     clippy::missing_safety_doc,
@@ -33,6 +33,7 @@ const NOT_READY: c_int = 600;
 const QUEUE_DEPTH: usize = 1024;
 const COPY_BYTES_PER_NS: u64 = 10;
 const CONTEXT_CREATION: Duration = Duration::from_millis(200);
+const SLOW_CONTEXT_CREATION: Duration = Duration::from_secs(4);
 
 /// As a kernel's duration: it spins until every GPU has reached its own.
 const COLLECTIVE: u64 = u64::MAX;
@@ -238,7 +239,7 @@ pub struct LaunchConfig {
 
 export!(cuInit: (_flags: c_uint) => {
     let contexts = CONTEXTS.get_or_init(|| {
-        std::thread::sleep(CONTEXT_CREATION);
+        std::thread::sleep(if has_trait("slow-start") { SLOW_CONTEXT_CREATION } else { CONTEXT_CREATION });
         visible_gpus().into_iter().map(Context::new).collect()
     });
     if contexts.is_empty() { NO_DEVICE } else { SUCCESS }

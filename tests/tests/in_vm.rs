@@ -10,7 +10,8 @@ const PACE: &str = "--step-ms 100 --kernels 5 --seconds 4";
 fn rig() -> Rig {
     let is_guest = std::fs::exists("/modules/order").unwrap();
     assert!(is_guest, "run these with `cargo xtask vm`");
-    Rig::with_driver("blocking-waits")
+    // Placing the probes is slow too, and launches before that would count only in the truth.
+    Rig::with_driver("blocking-waits,slow-start")
 }
 
 fn shell(rig: &Rig, script: &str) {

@@ -31,8 +31,10 @@ fn train_in(setting: Setting, flags: &str) -> Outcome {
 #[test]
 fn attaching_to_a_loader_that_waits_and_computes() {
     let rig = rig();
-    let _job = rig.start_job(&format!("{PACE} --seconds 60 --load sleep:120,compute:180"));
-    must_run(&mut rig.attach(&["-d", "6s"]));
+    let _job = rig.start_job(&format!(
+        "{PACE} --seconds 120 --load sleep:120,compute:180"
+    ));
+    must_run(&mut rig.attach(&["-d", "12s"]));
     let outcome = rig.outcome(0);
     outcome.assert_verdict("pipeline.preprocess");
     assert!((outcome.share("pipeline.wait") - 0.4).abs() < 0.15);

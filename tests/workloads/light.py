@@ -71,8 +71,9 @@ def batches(options: argparse.Namespace, plan: str) -> Iterator[int]:
 def train(options: argparse.Namespace, rank: int, ordinal: int) -> None:
     gpu = SimulatedGpu(ordinal)
     launch = gpu.launch_unseen if options.unseen else gpu.launch
-    deadline = time.monotonic() + options.seconds
+    deadline = None
     for number in batches(options, options.load if options.late in (None, rank) else ""):
+        deadline = deadline or time.monotonic() + options.seconds
         play(options, options.trainer, number)
         launch(options.step_ms, options.kernels)
         if options.all_reduce:

@@ -1,8 +1,9 @@
 //! Boots Debian's kernels in QEMU, and runs the tests that a host cannot: older kernels, NFS,
 //! version 2 of cgroups, memory pressure and device-mapper.
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
@@ -28,6 +29,10 @@ const MODULES: [&str; 9] = [
 ];
 /// What `tests/vm/init` prints last when every test has passed.
 const SUCCESS: &str = "whyidle-vm: status 0";
+/// An emulated CPU can run a breakpoint that another has already patched out of a tracepoint.
+/// Emulating both on one thread avoids that, but distorts the times that the tests check.
+const EMULATORS_FAULT: &str = "Oops: int3";
+const MOST_BOOTS: usize = 3;
 
 /// Gives the guest's programs, and each release's kernel.
 pub fn fetch(shell: &Shell) -> Result<(PathBuf, Vec<PathBuf>)> {
@@ -65,23 +70,37 @@ pub fn run(shell: &Shell, kernel: Option<&str>, filter: Option<&str>) -> Result<
             scratch,
         ));
     }
-    // Side by side, since a guest uses one CPU.
-    let started = guests
-        .iter_mut()
-        .map(|(_, qemu, _)| qemu.spawn())
-        .collect::<Result<Vec<_>, _>>()?;
-    let consoles = started
-        .into_iter()
-        .map(Child::wait_with_output)
-        .collect::<Result<Vec<_>, _>>()?;
+    // Side by side, since a guest mostly uses one CPU.
+    let consoles = std::thread::scope(|scope| {
+        let booting: Vec<_> = guests
+            .iter_mut()
+            .map(|(_, qemu, _)| scope.spawn(|| boot(qemu)))
+            .collect();
+        let joined = booting
+            .into_iter()
+            .map(|each| each.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        joined.collect::<Result<Vec<_>>>()
+    })?;
     let mut failed: Vec<&str> = Vec::new();
     for (console, (version, ..)) in consoles.iter().zip(&guests) {
-        let console = String::from_utf8_lossy(&console.stdout);
         println!("{console}");
         failed.extend((!console.contains(SUCCESS)).then_some(**version));
     }
     ensure!(failed.is_empty(), "the tests failed on Linux {failed:?}");
     Ok(())
+}
+
+/// Gives what the guest printed.
+fn boot(qemu: &mut Command) -> Result<String> {
+    let mut console = String::new();
+    for _ in 0..MOST_BOOTS {
+        console = String::from_utf8_lossy(&qemu.spawn()?.wait_with_output()?.stdout).into_owned();
+        if !console.contains(EMULATORS_FAULT) {
+            break;
+        }
+        eprintln!("the emulator ran a stale breakpoint, and the guest panicked");
+    }
+    Ok(console)
 }
 
 struct Image<'a> {
@@ -119,11 +138,10 @@ impl Image<'_> {
         }
         let kernel = self.kernel.join(format!("boot/vmlinuz-{version}"));
         let line = format!("console=ttyS0 quiet panic=-1 mitigations=off -- {filter}");
-        // Emulated, so that it runs the same with and without nested virtualisation. On two threads,
-        // a CPU can run a stale breakpoint after the guest patches a tracepoint in, and panic.
+        // Emulated, so that it runs the same with and without nested virtualisation.
         let mut qemu: Command = cmd!(
             shell,
-            "timeout 600 qemu-system-x86_64 -accel tcg,thread=single -smp 2 -m 2G -nic none -no-reboot
+            "timeout 900 qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nic none -no-reboot
              -display none -serial stdio -kernel {kernel} -initrd {initramfs} -append {line}
              {disks...}"
         )

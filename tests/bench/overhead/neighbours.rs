@@ -7,7 +7,9 @@ use std::time::Duration;
 use whyidle_tests::{Background, Rig, python, signal, wait_for, workload};
 
 use crate::interval::Interval;
-use crate::{Section, headline};
+use crate::{SETTLING, Section, headline};
+
+const PROBES_REMOVAL: Duration = Duration::from_millis(300);
 
 /// The job runs throughout, so that the only difference within a pair is whyidle.
 pub fn measure(pairs: usize) -> Section {
@@ -32,8 +34,11 @@ pub fn measure(pairs: usize) -> Section {
             wait_for("the recording", || rig.path("job.whyidle").exists());
             whyidle
         });
-        // It reads symbol tables at first, and the kernel takes a while to remove its probes at the end.
-        std::thread::sleep(Duration::from_millis(500));
+        std::thread::sleep(if is_profiled {
+            SETTLING
+        } else {
+            PROBES_REMOVAL
+        });
         writeln!(neighbour.0.stdin.as_ref().unwrap()).unwrap();
         let answer = answers.next().unwrap().unwrap();
         if let Some(mut whyidle) = whyidle {

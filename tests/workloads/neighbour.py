@@ -1,7 +1,7 @@
 """Works beside a profiled job. For each line that it reads, it times two kinds of work.
 
-The machine's own speed drifts by far more than a profiler costs. So each brief piece of work follows
-one of plain arithmetic, which no probe can hook, and is measured in the usual time of that.
+The machine's own speed drifts by far more than a profiler costs. So the time of a brief piece of work
+is taken in three parts that each cancel the drift: undisturbed, interrupted, and waiting for a CPU.
 """
 
 import os
@@ -32,18 +32,16 @@ def arithmetic() -> object:
     return [str(number * number) for number in range(400)]
 
 
-def block_time(piece: Callable[[], object]) -> float:
-    """Interrupts count in the mean of the work, and not in the median of the arithmetic."""
-    pairs = [(seconds(arithmetic), seconds(piece)) for _ in range(PIECES_IN_A_BLOCK)]
-    plain, work = zip(*pairs, strict=True)
-    return float(statistics.fmean(work) / statistics.median(plain))
-
-
 def usual_time(piece: Callable[[], object]) -> float:
-    """Waits for a CPU are too rare to show in the median block, so they are added."""
+    """In units of the arithmetic, which no probe can hook."""
     began, queued = time.perf_counter(), queued_seconds()
-    usual = statistics.median(block_time(piece) for _ in range(BLOCKS))
-    return usual / (1 - (queued_seconds() - queued) / (time.perf_counter() - began))
+    pairs = [(seconds(arithmetic), seconds(piece)) for _ in range(BLOCKS * PIECES_IN_A_BLOCK)]
+    on_a_cpu = 1 - (queued_seconds() - queued) / (time.perf_counter() - began)
+    plain, work = zip(*pairs, strict=True)
+    undisturbed = sorted(work)[len(work) // 200] / sorted(plain)[len(plain) // 200]
+    blocks = [work[at : at + PIECES_IN_A_BLOCK] for at in range(0, len(work), PIECES_IN_A_BLOCK)]
+    stretch = statistics.median(statistics.fmean(each) / statistics.median(each) for each in blocks)
+    return float(undisturbed * stretch / on_a_cpu)
 
 
 def main() -> None:

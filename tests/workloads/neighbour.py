@@ -1,7 +1,7 @@
 """Works beside a profiled job. For each line that it reads, it times two kinds of work.
 
-The machine's own speed drifts by far more than a profiler costs. So the time of a brief piece of work
-is taken in three parts that each cancel the drift: undisturbed, interrupted, and waiting for a CPU.
+The machine's own speed drifts by far more than a profiler costs. So the time of a brief piece of
+work is taken in three parts that each cancel the drift: undisturbed, interrupted, and queued.
 """
 
 import os

@@ -19,6 +19,7 @@ use crate::timeline::{Activity, Nanos, Other, SECOND, Span, ThreadId, Timeline};
 pub struct Key {
     pub cause: Cause,
     pub subject: Subject,
+    /// Absent where the subject is not told by thread.
     pub thread_name: Option<String>,
 }
 

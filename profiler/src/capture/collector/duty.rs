@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::cuda_symbols::Symbols;
 
-/// Of one CPU, for each process's traps. They leave its caches cold, so it loses two or three times that.
+/// Of one CPU, for each process's traps. A job can lose two or three times what they take.
 const BUDGET: f64 = 0.002;
 /// Five of NVML's windows.
 const LOOK: Duration = Duration::from_secs(1);

@@ -19,12 +19,15 @@ pub fn collector_of(recorder: u32) -> Option<i32> {
 }
 
 const RING_BUFFER: u64 = 27;
+const RESET_PEAK: &str = "5";
 
 pub struct Footprint {
     /// Of both processes, and in the probes' programs.
     pub cpu_s: f64,
     /// Their share of every page that they have mapped, files included, and the kernel's maps.
     pub megabytes: f64,
+    /// Since the last reading. It errs upwards, as if both had peaked at once and shared nothing more.
+    pub peak_megabytes: f64,
 }
 
 fn fact(facts: &str, key: &str) -> Option<u64> {
@@ -36,7 +39,7 @@ fn fact(facts: &str, key: &str) -> Option<u64> {
 
 impl Footprint {
     pub fn of(recorder: u32) -> Self {
-        let (mut nanos, mut bytes) = (0, 0);
+        let (mut nanos, mut bytes, mut given_back) = (0, 0, 0);
         let (mut programs, mut maps) = (BTreeMap::new(), BTreeMap::new());
         for pid in [recorder as i32, collector_of(recorder).unwrap()] {
             let (mut clock, mut time) = (
@@ -52,8 +55,12 @@ impl Footprint {
                 libc::clock_gettime(clock, &raw mut time);
             }
             nanos += time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
-            let pages = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-            bytes += fact(&pages, "Pss").unwrap() * 1024;
+            let [pages, status] = ["smaps_rollup", "status"]
+                .map(|name| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap());
+            std::fs::write(format!("/proc/{pid}/clear_refs"), RESET_PEAK).unwrap();
+            let [share, resident] = ["Pss", "Rss"].map(|key| fact(&pages, key).unwrap() * 1024);
+            bytes += share;
+            given_back += (fact(&status, "VmHWM").unwrap() * 1024).saturating_sub(resident);
             for descriptor in std::fs::read_dir(format!("/proc/{pid}/fdinfo"))
                 .unwrap()
                 .flatten()
@@ -69,9 +76,11 @@ impl Footprint {
                 );
             }
         }
+        bytes += maps.values().sum::<u64>();
         Self {
             cpu_s: (nanos + programs.values().sum::<u64>()) as f64 / 1e9,
-            megabytes: (bytes + maps.values().sum::<u64>()) as f64 / 1e6,
+            megabytes: bytes as f64 / 1e6,
+            peak_megabytes: (bytes + given_back) as f64 / 1e6,
         }
     }
 }

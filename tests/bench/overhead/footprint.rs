@@ -29,7 +29,7 @@ pub fn measure() -> Section {
     let [(settled, size_then), (last, size_now)] = [SETTLING_S, MEASURED_S].map(|seconds| {
         for _ in 0..seconds {
             sleep(Duration::from_secs(1));
-            peak = peak.max(Footprint::of(whyidle.0.id()).megabytes);
+            peak = peak.max(Footprint::of(whyidle.0.id()).peak_megabytes);
         }
         (
             Footprint::of(whyidle.0.id()).cpu_s,

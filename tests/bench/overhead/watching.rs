@@ -28,10 +28,12 @@ pub fn measure() -> Section {
     let mut details = "Memory under `watch`\n\n| Minutes | Jobs so far | Mean MB | Peak MB | Share of a core |\n|---|---|---|---|---|\n".to_owned();
     let (mut cpu_s, mut means, mut peak) = (0.0, Vec::new(), 0.0);
     for period in 0..PERIODS {
-        let (began, mut sizes) = (Instant::now(), Vec::new());
+        let (began, mut sizes, mut most) = (Instant::now(), Vec::new(), 0.0);
         while began.elapsed() < Duration::from_mins(PERIOD_MINUTES) {
             sleep(Duration::from_secs(1));
-            sizes.push(Footprint::of(whyidle.0.id()).megabytes);
+            let footprint = Footprint::of(whyidle.0.id());
+            sizes.push(footprint.megabytes);
+            most = footprint.peak_megabytes.max(most);
             if running
                 .as_mut()
                 .is_none_or(|job| job.0.try_wait().unwrap().is_some())
@@ -46,11 +48,10 @@ pub fn measure() -> Section {
                 );
             }
         }
-        let (mean, most) = (
-            sizes.iter().sum::<f64>() / sizes.len() as f64,
-            sizes.into_iter().fold(0.0, f64::max),
-        );
-        let before = std::mem::replace(&mut cpu_s, Footprint::of(whyidle.0.id()).cpu_s);
+        let mean = sizes.iter().sum::<f64>() / sizes.len() as f64;
+        let last = Footprint::of(whyidle.0.id());
+        most = last.peak_megabytes.max(most);
+        let before = std::mem::replace(&mut cpu_s, last.cpu_s);
         let line = format!(
             "| {} to {} | {started} | {mean:.0} | {most:.0} | {:.1}% |",
             period * PERIOD_MINUTES,

@@ -88,8 +88,7 @@ fn ends_of_fetches(
 ) -> Vec<Nanos> {
     // Each batch that is taken puts an order on a worker's queue.
     let wakes = timeline.threads[trainer].wakes.iter();
-    let orders =
-        wakes.filter(|wake| roles.of(wake.thread) == Role::Courier && !wake.ended.is_for_gil());
+    let orders = wakes.filter(|wake| roles.of(wake.thread) == Role::Courier && !wake.was_for_gil);
     let orders: Vec<_> = orders
         .map(|wake| Span::new(wake.time, wake.time + 1))
         .collect();

@@ -46,8 +46,8 @@ impl Roles {
         let mut messages: HashMap<ThreadId, Nanos> = HashMap::default();
         for id in threads.ids() {
             for wake in &threads[id].wakes {
-                let is_message = matches!(wake.ended.target, Target::Pipe | Target::LocalSocket)
-                    || wake.ended.operation == Operation::Poll;
+                let is_message = matches!(wake.target, Target::Pipe | Target::LocalSocket)
+                    || wake.operation == Operation::Poll;
                 if is_message && threads[wake.thread].process != threads[id].process {
                     *messages.entry(id).or_default() += 1;
                     *messages.entry(wake.thread).or_default() += 1;
@@ -176,13 +176,13 @@ impl Roles {
 
     /// For a producer's wake-up of another thread.
     pub fn is_hand_over(&self, wake: &Wake) -> bool {
-        self.of(wake.thread) != Role::Producer && is_real_wait(&wake.ended)
+        self.of(wake.thread) != Role::Producer && wake.was_real_wait
     }
 
     /// For a producer's wait.
     pub fn is_wait_for_work(&self, block: &Block) -> bool {
         matches!(block.waker, Other::Thread(waker) if self.of(waker) != Role::Producer)
-            && is_real_wait(block)
+            && block.is_real_wait()
     }
 
     /// Whether a worker that waits for this thread is waiting for the trainer to want more.
@@ -253,16 +253,11 @@ fn is_native_helper(timeline: &Timeline, id: ThreadId) -> bool {
         && !timeline.samples.python(thread.process).is_empty()
 }
 
-/// A shorter wait is a lock changing hands, not a thread with nothing to do.
-pub fn is_real_wait(block: &Block) -> bool {
-    block.duration >= MILLISECOND && !block.is_for_gil()
-}
-
 /// How often another thread gave it something to do. A message that finds its reader busy wakes
 /// nobody, so messages alone would count too few.
 fn errands(timeline: &Timeline, id: ThreadId) -> Nanos {
     let waits = timeline.threads[id].segments.iter().filter(|segment| {
-        matches!(segment.activity, Activity::Blocked(block) if is_real_wait(&block) && matches!(block.waker, Other::Thread(_)))
+        matches!(segment.activity, Activity::Blocked(block) if block.is_real_wait() && matches!(block.waker, Other::Thread(_)))
     });
     waits.count() as Nanos
 }

@@ -93,7 +93,7 @@ fn handoffs(timeline: &Timeline, span: Span) -> usize {
     let threads = &timeline.threads;
     let wakes = threads.ids().flat_map(|id| &threads[id].wakes);
     let connections = wakes.filter(|wake| {
-        (wake.ended.operation, wake.ended.target) == (Operation::Connect, Target::LocalSocket)
+        (wake.operation, wake.target) == (Operation::Connect, Target::LocalSocket)
             && span.contains(wake.time)
     });
     connections.count()

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::code::Code;
 use super::idle::Gap;
-use super::roles::{Role, Roles, is_real_wait};
+use super::roles::{Role, Roles};
 use super::{storage, suspects};
 use crate::recording::Target;
 use crate::timeline::{Activity, Block, Nanos, Other, SECOND, Segment, Span, ThreadId, Timeline};
@@ -320,7 +320,7 @@ impl<'a> Walker<'a> {
             // A producer's helper gets its work from that producer.
             let is_client = |waker| chain.threads().any(|id| id == waker);
             awaited.is_some_and(|(waker, block)| {
-                self.roles.is_wait_for_work(&block) || is_client(waker) && is_real_wait(&block)
+                self.roles.is_wait_for_work(&block) || is_client(waker) && block.is_real_wait()
             })
         });
         waited_for_work

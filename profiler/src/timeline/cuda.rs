@@ -1,7 +1,7 @@
 //! When the job gave the GPU work, and when it waited for it.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
@@ -241,14 +241,21 @@ fn mark_stays(thread: &mut Thread, stays: &[(Span, InDriver)]) {
     if stays.is_empty() {
         return;
     }
-    let mut marked = Vec::new();
-    for segment in &thread.segments {
+    // They go round once within their own memory, which is most of a timeline's.
+    let count = thread.segments.len();
+    thread.segments.shrink_to(count + 2 * stays.len());
+    thread.segments.reserve_exact(2 * stays.len());
+    let mut segments = VecDeque::from(std::mem::take(&mut thread.segments));
+    for _ in 0..count {
+        let Some(segment) = segments.pop_front() else {
+            break;
+        };
         let mut add = |span: Span, in_driver| {
             if !span.is_empty() {
-                marked.push(Segment {
+                segments.push_back(Segment {
                     span,
                     in_driver,
-                    ..*segment
+                    ..segment
                 });
             }
         };
@@ -261,5 +268,5 @@ fn mark_stays(thread: &mut Thread, stays: &[(Span, InDriver)]) {
         }
         add(Span::new(start, segment.span.end), None);
     }
-    thread.segments = marked;
+    thread.segments = segments.into();
 }

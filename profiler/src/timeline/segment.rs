@@ -1,6 +1,6 @@
 //! The three things that a thread can be doing: running, waiting for a CPU, or blocked.
 
-use super::span::{MICROSECOND, Nanos, Span};
+use super::span::{MICROSECOND, MILLISECOND, Nanos, Span};
 use super::threads::ThreadId;
 use crate::recording::{Operation, State, Target};
 
@@ -50,7 +50,8 @@ pub struct Block {
     pub operation: Operation,
     pub target: Target,
     pub key: u64,
-    pub timeout: Option<Nanos>,
+    /// 0 if it had none.
+    pub timeout_us: u32,
     pub stack: u32,
     pub waker: Other,
     /// Who would end it could not be seen: it was sampled, or outlasted the recording.
@@ -87,6 +88,15 @@ impl Block {
     /// Python waits for its interpreter lock in slices of 5 ms.
     pub fn is_for_gil(&self) -> bool {
         let slice = 3500 * MICROSECOND..=5050 * MICROSECOND;
-        self.operation == Operation::Futex && self.timeout.is_some_and(|t| slice.contains(&t))
+        self.operation == Operation::Futex && self.timeout().is_some_and(|t| slice.contains(&t))
+    }
+
+    /// A shorter wait is a lock changing hands, not a thread with nothing to do.
+    pub fn is_real_wait(&self) -> bool {
+        self.duration >= MILLISECOND && !self.is_for_gil()
+    }
+
+    pub fn timeout(&self) -> Option<Nanos> {
+        (self.timeout_us != 0).then(|| Nanos::from(self.timeout_us) * MICROSECOND)
     }
 }

@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use foldhash::HashMap;
 
 use super::segment::{Activity, Block, Other, Queue, Segment};
-use super::span::{MICROSECOND, Nanos, Span, time};
+use super::span::{Nanos, Span, time};
 use crate::recording::{Batch, Change, Operation, Party, State, Target, TaskChange, Turn};
 
 /// Unlike the kernel's ids, never reused.
@@ -56,11 +56,15 @@ struct Flush {
     bytes: u64,
 }
 
+/// The end of `thread`'s wait.
 #[derive(Clone, Copy)]
 pub struct Wake {
     pub time: Nanos,
     pub thread: ThreadId,
-    pub ended: Block,
+    pub operation: Operation,
+    pub target: Target,
+    pub was_for_gil: bool,
+    pub was_real_wait: bool,
 }
 
 impl Thread {
@@ -291,7 +295,7 @@ impl Threads {
             operation: turn.operation(),
             target: turn.target(),
             key: turn.target_key,
-            timeout: (turn.timeout_us != 0).then(|| Nanos::from(turn.timeout_us) * MICROSECOND),
+            timeout_us: turn.timeout_us,
             stack: turn.stack,
             waker: self.other(turn.waker(), turn.waker_id, woken),
             is_unresolved: is_sampled || turn.unfinished && turn.waker() == Party::Nobody,
@@ -318,7 +322,10 @@ impl Threads {
             self[waker].wakes.push(Wake {
                 time: woken,
                 thread: id,
-                ended: block,
+                operation: block.operation,
+                target: block.target,
+                was_for_gil: block.is_for_gil(),
+                was_real_wait: block.is_real_wait(),
             });
         }
         let thread = &mut self[id];

@@ -28,10 +28,7 @@ pub fn resolve(threads: &mut Threads, submissions: &Submissions) {
     }
     for id in threads.ids() {
         let mut effects = effects.remove(&id).unwrap_or_default();
-        let wakes = threads[id]
-            .wakes
-            .iter()
-            .filter(|wake| !wake.ended.is_for_gil());
+        let wakes = threads[id].wakes.iter().filter(|wake| !wake.was_for_gil);
         effects.extend(wakes.map(|wake| wake.time));
         // Two sorted runs, which this sort merges.
         effects.sort_by_key(|&time| time);
@@ -61,7 +58,7 @@ pub fn resolve(threads: &mut Threads, submissions: &Submissions) {
 fn timed_out(block: &Block) -> bool {
     matches!(block.operation, Operation::Futex | Operation::Poll)
         && block.target != Target::Timer
-        && block.timeout.is_some()
+        && block.timeout().is_some()
         && block.waker == Other::Interrupt
 }
 
@@ -89,7 +86,7 @@ fn next_slice(block: &Block, segments: &[Segment], effects: &[Nanos]) -> Option<
 }
 
 fn is_same_wait(first: &Block, next: &Block) -> bool {
-    let (Some(first_timeout), Some(next_timeout)) = (first.timeout, next.timeout) else {
+    let (Some(first_timeout), Some(next_timeout)) = (first.timeout(), next.timeout()) else {
         return false;
     };
     let same_length = (first_timeout - next_timeout).abs() <= first_timeout / 4;

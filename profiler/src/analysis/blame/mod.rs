@@ -303,7 +303,7 @@ impl Judge<'_> {
                 return unexplained("the waker was not seen");
             }
             _ if block
-                .timeout
+                .timeout()
                 .is_some_and(|timeout| block.duration >= timeout) =>
             {
                 "a time-out"

@@ -7,7 +7,7 @@
 use foldhash::HashMap;
 
 use super::attribution::{Blamed, Clue, Explainer};
-use super::blame::Subject;
+use super::blame::{Blame, Subject};
 use super::idle::{Gap, Idle};
 use super::roles::Roles;
 use super::walk::Piece;
@@ -19,7 +19,7 @@ const CONVINCING: f64 = 10.0 * MILLISECOND as f64;
 /// Running is the least sure, so it takes up NVML's noise, up to this factor.
 const MOST_STRETCH: f64 = 1.5;
 
-/// A cause, and the function if it is the trainer's own code.
+/// A cause, and the function if it is the trainer's own code or the reason if it is unknown.
 type Activity<'a> = (Cause, Option<&'a str>);
 
 /// In nanoseconds, or as shares of `time`.
@@ -59,37 +59,44 @@ impl<'a> Lessons<'a> {
             .unprobed
             .iter()
             .map(|window| window.span)
-            .chain(idle.excluded.iter().copied());
+            .chain(idle.excluded.iter().chain(&timeline.left_out).copied());
         let mut explainer = Explainer::new(timeline, roles);
         for look in idle
             .window
             .clip(timeline.known)
             .without(&Span::union(unseen))
         {
-            for ((cause, _), piece) in explainer.explain(&Gap::new(look, trainer)) {
-                lessons.note(cause, &piece, |exposure| &mut exposure.time);
+            for (blame, piece) in explainer.explain(&Gap::new(look, trainer)) {
+                lessons.note(blame, &piece, |exposure| &mut exposure.time);
             }
         }
         let mut explainer = Explainer::new(timeline, roles);
-        for ((cause, _), piece) in idle.gaps.iter().flat_map(|gap| explainer.explain(gap)) {
-            if cause == Cause::TrainerLaunch {
-                lessons.note(Cause::TrainerCompute, &piece, |exposure| {
+        let gaps = idle.gaps.iter().flat_map(|&gap| {
+            let parts = gap.span.without(&timeline.left_out).into_iter();
+            parts.map(move |span| Gap { span, ..gap })
+        });
+        for (blame, piece) in gaps.flat_map(|gap| explainer.explain(&gap)) {
+            if blame.0 == Cause::TrainerLaunch {
+                lessons.note((Cause::TrainerCompute, Subject::Code), &piece, |exposure| {
                     &mut exposure.between_launches
                 });
             } else {
-                lessons.note(cause, &piece, |exposure| &mut exposure.idle);
+                lessons.note(blame, &piece, |exposure| &mut exposure.idle);
             }
         }
         lessons
     }
 
-    fn note(&mut self, cause: Cause, piece: &Piece, books: fn(&mut Exposure) -> &mut f64) {
-        for function in [None, Some(self.function(cause, piece))] {
-            *books(self.exposures.entry((cause, function)).or_default()) += piece.idle_nanos();
+    fn note(&mut self, blame: Blame, piece: &Piece, books: fn(&mut Exposure) -> &mut f64) {
+        for detail in [None, Some(self.detail(blame, piece))] {
+            *books(self.exposures.entry((blame.0, detail)).or_default()) += piece.idle_nanos();
         }
     }
 
-    fn function(&mut self, cause: Cause, piece: &Piece) -> &'a str {
+    fn detail(&mut self, (cause, subject): Blame, piece: &Piece) -> &'a str {
+        if let Subject::Unexplained(reason) = subject {
+            return reason;
+        }
         let sample = piece.code.python.filter(|_| cause == Cause::TrainerCompute);
         sample.map_or("", |sample| {
             self.functions.entry(sample.stack).or_insert_with(|| {
@@ -99,7 +106,7 @@ impl<'a> Lessons<'a> {
         })
     }
 
-    fn expect(&mut self, ((cause, _), piece): &Clue) -> Exposure {
+    fn expect(&mut self, (blame @ (cause, _), piece): &Clue) -> Exposure {
         if self.exposures.is_empty() {
             return Exposure::default();
         }
@@ -107,11 +114,11 @@ impl<'a> Lessons<'a> {
             idle: if rank(*cause) == 0 { 1.0 } else { 0.0 },
             ..Exposure::default()
         };
-        [None, Some(self.function(*cause, piece))].into_iter().fold(
+        [None, Some(self.detail(*blame, piece))].into_iter().fold(
             at_first_sight,
-            |usual, function| {
+            |usual, detail| {
                 self.exposures
-                    .get(&(*cause, function))
+                    .get(&(*cause, detail))
                     .map_or(usual, |seen| seen.shares(usual))
             },
         )

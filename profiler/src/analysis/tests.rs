@@ -1,5 +1,6 @@
 //! The analysis on made-up recordings, where the truth is exact.
 
+mod live;
 mod parts;
 mod rests;
 mod script;

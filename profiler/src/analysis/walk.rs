@@ -301,7 +301,10 @@ impl<'a> Walker<'a> {
         let explained = self.explained_until.get(&producer).copied().unwrap_or(0);
         // The first batch wakes nobody: it starts the courier.
         let first_delivery = self.roles.first_delivery(thread.process);
-        let earliest = explained
+        let resumptions = self.timeline.left_out.iter().map(|span| span.end);
+        let earliest = resumptions
+            .filter(|&time| time <= missed)
+            .fold(explained, Nanos::max)
             .max(thread.born)
             .max(first_delivery.filter(|&time| time <= missed).unwrap_or(0))
             .max(missed - LONGEST_LOOK_BACK);

@@ -25,6 +25,8 @@ pub struct Recording {
     pub focus: Range<u64>,
     /// Of what came before, it has only the records that still matter.
     pub known_from: u64,
+    /// In order: stretches without the threads' turns, which nothing in the focus depends on.
+    pub left_out: Vec<Range<u64>>,
 }
 
 impl Recording {
@@ -40,6 +42,7 @@ impl From<Batch> for Recording {
             skipped_bytes: 0,
             focus: 0..u64::MAX,
             known_from: 0,
+            left_out: Vec::new(),
         }
     }
 }
@@ -201,6 +204,7 @@ impl<R: Read> Parts<R> {
             skipped_bytes: self.chunks.skipped_bytes,
             focus: std::mem::replace(&mut self.focus_from, to)..to,
             known_from,
+            left_out: Vec::new(),
         }
     }
 

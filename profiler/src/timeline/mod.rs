@@ -44,6 +44,8 @@ pub struct Timeline<'a> {
     pub extent: Span,
     /// The part of `extent` that has all its records.
     pub known: Span,
+    /// In order: stretches without the threads' turns, which nothing in the focus depends on.
+    pub left_out: Vec<Span>,
     /// The time to be answered for, which has no bounds in a whole recording.
     pub focus: Span,
     /// No part comes after it.
@@ -76,6 +78,7 @@ impl<'a> Timeline<'a> {
             .max(submissions.last_launch());
         let holes = covered.windows(2).map(|pair| (pair[0].end, pair[1].start));
         let losses = records.losses.iter();
+        let left_out = recording.left_out.iter();
         Self {
             records,
             start: records.starts.first().cloned().unwrap_or_default(),
@@ -88,6 +91,7 @@ impl<'a> Timeline<'a> {
             gpus: utilization::gpus(records),
             extent: Span::new(start, end.unwrap_or(start)),
             known: Span::new(start.max(time(recording.known_from)), end.unwrap_or(start)),
+            left_out: Span::union(left_out.map(|each| Span::new(time(each.start), time(each.end)))),
             focus: Span::new(
                 time(recording.focus.start),
                 if recording.is_last() {

@@ -78,7 +78,8 @@ impl Alerts {
             host_name(),
             unix_seconds()
         ));
-        Writer::new(File::create_new(&path)?)?.append(ring.cut(0))?;
+        let mut writer = Writer::new(File::create_new(&path)?)?;
+        ring.replay().try_for_each(|chunk| writer.append(chunk))?;
         Ok(path)
     }
 }

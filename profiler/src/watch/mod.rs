@@ -17,17 +17,13 @@ pub use alerts::Threshold;
 use crate::analysis::live::{self, Ledger};
 use crate::capture::{self, Feed, News, Plan};
 use crate::output::{self, metrics, plain};
-use crate::recording::{Batch, Coverage, Recording, Ring};
+use crate::recording::{Batch, Coverage, Ring};
 use alerts::Alerts;
 use screen::Screen;
 
 const SECOND: u64 = 1_000_000_000;
 /// A moment is judged only once NVML, the probes and the gap that it is in have caught up with it.
 const SETTLING: u64 = SECOND;
-/// A batch that is late now may have been begun this long ago.
-const LOOK_BACK: u64 = 4 * SECOND;
-/// A second. Batches that make so many are short, and looking back would take much memory.
-const DENSE_TURNS: u64 = 5000;
 const KEPT: Duration = Duration::from_mins(1);
 const MOST_NOTICES: usize = 200;
 
@@ -126,8 +122,6 @@ impl Watcher {
             self.warn(warning);
         }
         self.ledger.lost_events += chunk.losses.iter().map(|loss| loss.events).sum::<u64>();
-        let is_dense =
-            chunk.turns.len() as u64 * SECOND > DENSE_TURNS * (coverage.to - coverage.from);
         self.ring.push(
             chunk,
             coverage,
@@ -137,15 +131,7 @@ impl Watcher {
         let from = self.settled_until.unwrap_or(coverage.from);
         let to = coverage.to.saturating_sub(SETTLING).max(from);
         self.settled_until = Some(to);
-        let look_back = if is_dense { 0 } else { LOOK_BACK };
-        let since = self
-            .ring
-            .look_back(from)
-            .min(from.saturating_sub(look_back));
-        let recording = Recording {
-            focus: from..to,
-            ..self.ring.cut(since).into()
-        };
+        let recording = self.ring.excerpt(from..to);
         for moment in tokio::task::spawn_blocking(move || live::moments(&recording)).await? {
             self.ledger.add(moment);
         }

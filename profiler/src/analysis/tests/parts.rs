@@ -9,7 +9,7 @@ use crate::recording::{Chunks, Coverage, GpuReadings, Parts, Rest, Turn, Writer}
 const SECOND: u64 = ms(1000);
 
 /// As a recorder would write it: a chunk a second, with news of whatever is still going on.
-fn file_of(mut records: Batch) -> Vec<u8> {
+pub fn chunks_of(mut records: Batch, news_every: u64) -> impl Iterator<Item = (Batch, Coverage)> {
     let mut chunks: BTreeMap<u64, Batch> = BTreeMap::new();
     let mut add =
         |time: u64, record: &dyn Fn(&mut Batch)| record(chunks.entry(time / SECOND).or_default());
@@ -19,7 +19,7 @@ fn file_of(mut records: Batch) -> Vec<u8> {
             turn.start + turn.running_ns,
             turn.start + turn.running_ns + turn.blocked_ns,
         );
-        for time in (turn.start..woken).step_by(4 * SECOND as usize).skip(1) {
+        for time in (turn.start..woken).step_by(news_every as usize).skip(1) {
             let so_far = Turn {
                 running_ns: time.min(stopped) - turn.start,
                 blocked_ns: time.saturating_sub(stopped),
@@ -59,19 +59,19 @@ fn file_of(mut records: Batch) -> Vec<u8> {
         });
     }
     add(end.time, &|chunk| chunk.ends.push(end));
+    records.coverage.clear();
+    chunks.first_entry().unwrap().into_mut().append(records);
+    chunks.into_iter().map(|(second, chunk)| {
+        let (from, to) = (second * SECOND, (second + 1) * SECOND);
+        (chunk, Coverage { from, to })
+    })
+}
+
+fn file_of(records: Batch) -> Vec<u8> {
     let mut file = Vec::new();
     let mut writer = Writer::new(&mut file).unwrap();
-    writer
-        .append(Batch {
-            coverage: Vec::new(),
-            ..records
-        })
-        .unwrap();
-    for (second, mut chunk) in chunks {
-        chunk.coverage.push(Coverage {
-            from: second * SECOND,
-            to: (second + 1) * SECOND,
-        });
+    for (mut chunk, coverage) in chunks_of(records, 4 * SECOND) {
+        chunk.coverage.push(coverage);
         writer.append(chunk).unwrap();
     }
     file

@@ -1,19 +1,24 @@
 //! A recording in which the launch probes rest says what the full one says.
 
+use super::script::START;
 use super::*;
-use crate::recording::{Call, Cost, Rest};
+use crate::recording::{Call, Cost, Loss, Rest};
 
-/// Leaves one second of launches in every eight.
-pub fn with_rests(mut records: Batch) -> Batch {
+pub fn with_rests(records: Batch) -> Batch {
+    with_looks_every(ms(8000), records)
+}
+
+/// Leaves one second of launches in each cycle.
+pub fn with_looks_every(cycle: u64, mut records: Batch) -> Batch {
     let first = records.cuda_calls[0].time;
     records
         .cuda_calls
-        .retain(|call| call.call() != Call::Launch || (call.time - first) % ms(8000) < ms(1100));
-    let looks = (first..records.ends[0].time).step_by(ms(8000) as usize);
+        .retain(|call| call.call() != Call::Launch || (call.time - first) % cycle < ms(1100));
+    let looks = (first..records.ends[0].time).step_by(cycle as usize);
     records.rests.extend(looks.map(|look| Rest {
         pid: TRAINER,
         from: look + ms(1100),
-        to: look + ms(8000),
+        to: look + cycle,
         ..Rest::default()
     }));
     records
@@ -73,6 +78,26 @@ fn a_stall_of_a_kind_that_no_look_saw_is_named_and_listed() {
     let records = job(0, 2, 200, 60, |script| script.sleep(TRAINER, ms(4100)));
     let report = assert_same_causes(records, Cause::TrainerWait);
     assert_near(report.gpus[0].stalls[0].seconds, 4.1, 0.1);
+}
+
+#[test]
+fn idle_time_that_a_look_could_not_explain_casts_no_blame_on_cuda_waits() {
+    let mut script = Script::default();
+    script.step(ms(25), true);
+    script.sleep(TRAINER, ms(700));
+    for _ in 0..300 {
+        script.run(TRAINER, ms(20));
+        script.step(ms(25), true);
+    }
+    let mut records = script.finish();
+    records.losses.push(Loss {
+        from: START + ms(30),
+        to: START + ms(720),
+        events: 1,
+    });
+    let gpu = report_on(with_rests(records)).gpus.remove(0);
+    assert_near(gpu.seconds_of(Cause::Unknown), 0.7, 0.2);
+    assert_near(gpu.seconds_of(Cause::TrainerCompute), 6.0, 0.3);
 }
 
 #[test]

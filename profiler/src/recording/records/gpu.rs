@@ -1,5 +1,7 @@
 //! CUDA calls and NVML readings.
 
+use std::ops::Range;
+
 use prost::{Enumeration, Message};
 
 /// A driver function that was being watched in one process from `time` on.
@@ -33,14 +35,18 @@ pub struct Rest {
 }
 
 impl Rest {
-    /// A rest is explained by the launches before it. Gives the time from which records are needed to
-    /// explain what comes after `moment`.
-    pub fn look_back<'a>(rests: impl Iterator<Item = &'a Self>, moment: u64) -> u64 {
+    /// A rest is explained by the launches before it.
+    pub fn look(&self) -> Range<u64> {
         const LOOK_NS: u64 = 1_500_000_000;
+        self.from.saturating_sub(LOOK_NS)..self.from
+    }
+
+    /// Gives the time from which records are needed to explain what comes after `moment`.
+    pub fn look_back<'a>(rests: impl Iterator<Item = &'a Self>, moment: u64) -> u64 {
         const FURTHEST_NS: u64 = 45_000_000_000;
         let starts = rests
             .filter(|rest| rest.to >= moment)
-            .map(|rest| rest.from.saturating_sub(LOOK_NS));
+            .map(|rest| rest.look().start);
         starts
             .fold(moment, u64::min)
             .max(moment.saturating_sub(FURTHEST_NS))

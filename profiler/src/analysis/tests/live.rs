@@ -1,0 +1,123 @@
+//! What `watch` says second by second adds up to what a report says, from few of the records.
+
+use super::parts::chunks_of;
+use super::rests::with_looks_every;
+use super::*;
+use crate::analysis::live::{self, Ledger, Moment};
+use crate::recording::{Change, PythonFrame, PythonStack, Ring, Start};
+
+const SECOND: u64 = ms(1000);
+
+/// Gives the sum of all moments, and the most turns that were analysed at once.
+fn watch(mut records: Batch) -> (Moment, usize) {
+    records.starts.push(Start {
+        attached: true,
+        ..Start::default()
+    });
+    for task in &mut records.tasks {
+        task.set_change(Change::Found);
+    }
+    let (mut ring, mut most_turns) = (Ring::default(), 0);
+    let mut ledger = Ledger::keeping(std::time::Duration::ZERO);
+    for (mut chunk, coverage) in chunks_of(records, SECOND) {
+        chunk.ends.clear();
+        ring.push(chunk, coverage, coverage.to.saturating_sub(60 * SECOND));
+        let recording = ring.excerpt(coverage.from.saturating_sub(SECOND)..coverage.from);
+        most_turns = most_turns.max(recording.records.turns.len());
+        for moment in live::moments(&recording) {
+            ledger.add(moment);
+        }
+    }
+    (ledger.gpus().next().unwrap().total.clone(), most_turns)
+}
+
+#[track_caller]
+fn assert_same_live(records: Batch) -> usize {
+    let whole = report_on(records.clone()).gpus.remove(0);
+    let (live, most_turns) = watch(with_looks_every(32 * SECOND, records));
+    assert_near(live.measured, whole.window_s, 2.0);
+    let causes = whole.causes.iter().map(|each| each.cause);
+    for cause in causes.chain(live.idle.keys().copied()) {
+        let seconds = live.idle.get(&cause).copied().unwrap_or(0.0);
+        assert!(
+            (seconds - whole.seconds_of(cause)).abs() < 0.04 * whole.window_s,
+            "{:?} against {:?}",
+            live.idle,
+            whole.causes
+        );
+    }
+    most_turns
+}
+
+/// For each batch the worker sleeps for so many slices, and then computes.
+fn job(batches: u64, slices: u64, slice: u64, step: u64) -> Batch {
+    let mut script = Script::default();
+    for _ in 0..batches {
+        for _ in 0..slices {
+            script.sleep(WORKER, slice);
+        }
+        script.run(WORKER, slices * slice / 4);
+        script.wait_for(FEEDER, WORKER, Target::Futex, None);
+        script.wait_for(TRAINER, FEEDER, Target::Pipe, None);
+        script.step(step, true);
+    }
+    script.finish()
+}
+
+#[test]
+fn of_a_long_rest_only_the_look_and_the_latest_turns_are_analysed() {
+    // 2,000 turns a second.
+    let most_turns = assert_same_live(job(400, 200, 400_000, ms(40)));
+    assert!(most_turns < 16_000, "{most_turns}");
+}
+
+#[test]
+fn turns_that_were_left_out_are_not_blamed_as_unknown() {
+    // Each batch began longer ago than whyidle can afford to look back.
+    let records = job(8, 12_000, 200_000, ms(2400));
+    let (live, _) = watch(with_looks_every(32 * SECOND, records));
+    let unknown = live.idle.get(&Cause::Unknown).copied().unwrap_or(0.0);
+    assert!(unknown < 0.01 * live.measured, "{:?}", live.idle);
+    assert_eq!(live.verdict(), Some(Verdict::Starved(Cause::PipelineWait)));
+}
+
+#[test]
+fn a_stall_that_begins_in_a_rest_is_counted_to_its_end() {
+    let mut script = starved(&[(0, 30); 100], 70, true, 5000);
+    script.sleep(TRAINER, 20 * SECOND);
+    for _ in 0..150 {
+        script.step(ms(70), true);
+    }
+    assert_same_live(script.finish());
+}
+
+#[test]
+fn each_replay_defines_what_it_uses_once_and_in_time() {
+    let mut records = job(50, 1, ms(80), ms(40));
+    let used_from = 3 * SECOND;
+    records.python_frames.push(PythonFrame {
+        id: 7,
+        ..PythonFrame::default()
+    });
+    records.python_stacks.push(PythonStack {
+        id: 1,
+        frames: vec![7],
+    });
+    let mut ring = Ring::default();
+    for (mut chunk, coverage) in chunks_of(records, SECOND) {
+        chunk
+            .python_samples
+            .extend((coverage.from >= used_from).then_some(PythonSample {
+                stack: 1,
+                ..PythonSample::default()
+            }));
+        ring.push(chunk, coverage, used_from);
+    }
+    for _ in 0..2 {
+        let users = ring.replay().filter(|each| !each.python_samples.is_empty());
+        let defined: Vec<_> = users
+            .map(|chunk| chunk.python_stacks.len() + chunk.python_frames.len())
+            .collect();
+        assert_eq!(defined, [2, 0, 0, 0]);
+    }
+}

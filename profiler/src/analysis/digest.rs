@@ -19,6 +19,8 @@ use crate::timeline::{Nanos, Span, Timeline, time};
 pub struct Wanted {
     pub forecasts: bool,
     pub picture: Option<Grain>,
+    /// The time between two trainers is a restart within one job, but nobody's on a whole node.
+    pub restarts: bool,
 }
 
 #[derive(Default)]
@@ -39,7 +41,10 @@ pub struct Digest {
 impl Digest {
     pub fn of(timeline: &Timeline, wanted: Wanted) -> (Self, Roles) {
         let mut digest = Self::default();
-        let placements = placement::place(timeline, &mut digest.warnings);
+        let mut placements = placement::place(timeline, &mut digest.warnings);
+        if !wanted.restarts {
+            placement::forget_departed(&mut placements, timeline);
+        }
         let roles = Roles::new(timeline, &placements);
         let scene = Scene {
             timeline,

@@ -67,6 +67,7 @@ pub fn analyse(
     let wanted = Wanted {
         forecasts: true,
         picture: grain,
+        restarts: true,
     };
     let mut whole = Digest::default();
     let mut running = VecDeque::new();

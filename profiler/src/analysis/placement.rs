@@ -91,6 +91,19 @@ pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Plac
     placements
 }
 
+/// Forgets the processes that exited before the focus.
+pub fn forget_departed(placements: &mut Vec<Placement>, timeline: &Timeline) {
+    let threads = &timeline.threads;
+    let remains = |id: ThreadId| threads[threads[id].process].life().end > timeline.focus.start;
+    placements.retain_mut(|placement| {
+        placement.processes.retain(|&process| remains(process));
+        placement
+            .lanes
+            .retain(|&(Lane::Context(thread, _) | Lane::Thread(thread))| remains(thread));
+        !placement.processes.is_empty()
+    });
+}
+
 /// The GPUs on which NVML lists each process. Drivers differ in which namespace's ids they report.
 fn listings(timeline: &Timeline) -> BTreeMap<ThreadId, Vec<usize>> {
     let threads = &timeline.threads;

@@ -71,6 +71,7 @@ pub fn moments(recording: &Recording) -> Vec<Moment> {
         Wanted {
             forecasts: false,
             picture: None,
+            restarts: false,
         },
     );
     let mut moments: Vec<_> = timeline

@@ -2,9 +2,10 @@
 
 use super::parts::chunks_of;
 use super::rests::with_looks_every;
+use super::script::START;
 use super::*;
 use crate::analysis::live::{self, Ledger, Moment};
-use crate::recording::{Change, PythonFrame, PythonStack, Ring, Start};
+use crate::recording::{Change, PythonFrame, PythonStack, Ring, Start, State, TaskChange, Turn};
 
 const SECOND: u64 = ms(1000);
 
@@ -14,7 +15,7 @@ fn watch(mut records: Batch) -> (Moment, usize) {
         attached: true,
         ..Start::default()
     });
-    for task in &mut records.tasks {
+    for task in records.tasks.iter_mut().filter(|task| task.time == START) {
         task.set_change(Change::Found);
     }
     let (mut ring, mut most_turns) = (Ring::default(), 0);
@@ -89,6 +90,60 @@ fn a_stall_that_begins_in_a_rest_is_counted_to_its_end() {
         script.step(ms(70), true);
     }
     assert_same_live(script.finish());
+}
+
+#[test]
+fn a_job_that_has_exited_is_blamed_for_nothing_after_it() {
+    const SUCCESSOR: u32 = 30;
+    let mut script = Script::default();
+    for _ in 0..100 {
+        script.run(TRAINER, ms(20));
+        script.step(ms(30), true);
+    }
+    script.sleep(TRAINER, 3 * SECOND);
+    for _ in 0..200 {
+        script.sleep(TRAINER, ms(20));
+        script.step(ms(30), true);
+    }
+    let mut records = script.finish();
+
+    // The long sleep becomes one trainer's exit and another's start.
+    let last = records.turns.remove(0);
+    let exited = last.start + last.running_ns;
+    let found = exited + last.blocked_ns;
+    for turn in records.turns.iter_mut().filter(|turn| turn.tid == TRAINER) {
+        (turn.tid, turn.pid) = (SUCCESSOR, SUCCESSOR);
+    }
+    for call in &mut records.cuda_calls {
+        if call.time >= found {
+            (call.tid, call.pid) = (SUCCESSOR, SUCCESSOR);
+        }
+    }
+    records.turns.push(Turn {
+        blocked_ns: 0,
+        state: State::Exited.into(),
+        ..last
+    });
+    let changes = [
+        (Change::Exit, exited, TRAINER),
+        (Change::Found, found, SUCCESSOR),
+    ];
+    records
+        .tasks
+        .extend(changes.map(|(change, time, pid)| TaskChange {
+            change: change.into(),
+            time,
+            tid: pid,
+            pid,
+            ..TaskChange::default()
+        }));
+    records.gpus[0].pids.push(SUCCESSOR);
+
+    let (live, _) = watch(records);
+    assert_near(live.measured, 15.0, 0.6);
+    assert_near(live.idle[&Cause::TrainerCompute], 2.0, 0.2);
+    assert_near(live.idle[&Cause::TrainerWait], 4.0, 0.5);
+    assert_near(live.idle.values().sum(), 6.0, 0.5);
 }
 
 #[test]

@@ -58,6 +58,9 @@ pub fn chunks_of(mut records: Batch, news_every: u64) -> impl Iterator<Item = (B
             });
         });
     }
+    for task in std::mem::take(&mut records.tasks) {
+        add(task.time, &|chunk| chunk.tasks.push(task.clone()));
+    }
     add(end.time, &|chunk| chunk.ends.push(end));
     records.coverage.clear();
     chunks.first_entry().unwrap().into_mut().append(records);

@@ -43,7 +43,8 @@ impl Digest {
         let mut digest = Self::default();
         let mut placements = placement::place(timeline, &mut digest.warnings);
         if !wanted.restarts {
-            placement::forget_departed(&mut placements, timeline);
+            let spells = placements.iter().flat_map(|each| each.spells(timeline));
+            placements = spells.collect();
         }
         let roles = Roles::new(timeline, &placements);
         let scene = Scene {
@@ -116,7 +117,7 @@ impl Digest {
                     .iter_mut()
                     .for_each(|entry| entry.clue = None);
             }
-            self.accounts.insert(account.device.clone(), account);
+            append(&mut self.accounts, account, wanted);
         }
     }
 

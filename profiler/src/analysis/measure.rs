@@ -147,10 +147,18 @@ fn used_span(timeline: &Timeline, placement: &Placement) -> Option<Span> {
     let windows = placement.windows();
     let within = |span: Span| &windows[span.overlapping(windows, |window| window.span)];
     let watched = watched(timeline, placement);
+    let lives = placement
+        .processes
+        .iter()
+        .map(|&id| timeline.threads[id].life());
+    let gone = lives.map(|life| life.end).max()?;
     let mut used = within(
         watched
             .filter(|watched| !watched.is_empty())
-            .unwrap_or(timeline.extent),
+            .unwrap_or(Span::new(
+                timeline.extent.start,
+                gone.min(timeline.extent.end),
+            )),
     );
     if watched.is_none_or(Span::is_empty) {
         let is_busy = |window: &Window| window.busy > 0.0;

@@ -20,6 +20,30 @@ impl Placement<'_> {
     pub fn windows(&self) -> &[Window] {
         self.gpu.map_or(&[], |gpu| &gpu.windows)
     }
+
+    /// One for each spell in the focus in which any of its processes lived, in order.
+    pub fn spells(&self, timeline: &Timeline) -> Vec<Self> {
+        let threads = &timeline.threads;
+        let lives = Span::union(self.processes.iter().map(|&id| threads[id].life()));
+        let during = |spell: Span| {
+            let is_in = |id: ThreadId| spell.contains(threads[threads[id].process].born);
+            let lanes = self.lanes.iter().copied();
+            Self {
+                gpu: self.gpu,
+                processes: self
+                    .processes
+                    .iter()
+                    .copied()
+                    .filter(|&id| is_in(id))
+                    .collect(),
+                lanes: lanes.filter(|lane| is_in(lane.thread())).collect(),
+            }
+        };
+        let in_focus = lives
+            .into_iter()
+            .filter(|spell| spell.end > timeline.focus.start);
+        in_focus.map(during).collect()
+    }
 }
 
 /// The launches in each lane of a process.
@@ -35,9 +59,8 @@ pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Plac
     }
     let mut lanes: BTreeMap<ThreadId, Lanes> = BTreeMap::new();
     for (&lane, launches) in &timeline.submissions.by_lane {
-        let (Lane::Context(thread, _) | Lane::Thread(thread)) = lane;
         lanes
-            .entry(timeline.threads[thread].process)
+            .entry(timeline.threads[lane.thread()].process)
             .or_default()
             .insert(lane, launches);
     }
@@ -89,19 +112,6 @@ pub fn place<'a>(timeline: &'a Timeline, warnings: &mut Vec<String>) -> Vec<Plac
         placements.extend(unlisted(timeline));
     }
     placements
-}
-
-/// Forgets the processes that exited before the focus.
-pub fn forget_departed(placements: &mut Vec<Placement>, timeline: &Timeline) {
-    let threads = &timeline.threads;
-    let remains = |id: ThreadId| threads[threads[id].process].life().end > timeline.focus.start;
-    placements.retain_mut(|placement| {
-        placement.processes.retain(|&process| remains(process));
-        placement
-            .lanes
-            .retain(|&(Lane::Context(thread, _) | Lane::Thread(thread))| remains(thread));
-        !placement.processes.is_empty()
-    });
 }
 
 /// The GPUs on which NVML lists each process. Drivers differ in which namespace's ids they report.

@@ -27,6 +27,13 @@ pub enum Lane {
     Thread(ThreadId),
 }
 
+impl Lane {
+    pub fn thread(self) -> ThreadId {
+        let (Self::Context(thread, _) | Self::Thread(thread)) = self;
+        thread
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Launch {
     pub time: Nanos,

@@ -92,15 +92,15 @@ fn a_stall_that_begins_in_a_rest_is_counted_to_its_end() {
     assert_same_live(script.finish());
 }
 
-#[test]
-fn a_job_that_has_exited_is_blamed_for_nothing_after_it() {
+/// Two jobs of 5 s and 10 s, which are idle for two fifths of the time.
+fn one_job_after_another(pause: u64) -> Batch {
     const SUCCESSOR: u32 = 30;
     let mut script = Script::default();
     for _ in 0..100 {
         script.run(TRAINER, ms(20));
         script.step(ms(30), true);
     }
-    script.sleep(TRAINER, 3 * SECOND);
+    script.sleep(TRAINER, pause);
     for _ in 0..200 {
         script.sleep(TRAINER, ms(20));
         script.step(ms(30), true);
@@ -138,12 +138,24 @@ fn a_job_that_has_exited_is_blamed_for_nothing_after_it() {
             ..TaskChange::default()
         }));
     records.gpus[0].pids.push(SUCCESSOR);
+    records
+}
 
-    let (live, _) = watch(records);
-    assert_near(live.measured, 15.0, 0.6);
-    assert_near(live.idle[&Cause::TrainerCompute], 2.0, 0.2);
-    assert_near(live.idle[&Cause::TrainerWait], 4.0, 0.5);
-    assert_near(live.idle.values().sum(), 6.0, 0.5);
+#[test]
+fn the_time_between_two_jobs_is_neither_ones() {
+    for pause in [ms(900), 3 * SECOND] {
+        let (live, _) = watch(one_job_after_another(pause));
+        assert_near(live.measured, 14.8, 0.3);
+        assert_near(live.idle[&Cause::TrainerCompute], 2.0, 0.2);
+        assert_near(live.idle[&Cause::TrainerWait], 4.0, 0.3);
+        assert_near(live.idle.values().sum(), 6.0, 0.3);
+
+        let mut unprobed = one_job_after_another(pause);
+        unprobed.cuda_calls.clear();
+        let (live, _) = watch(unprobed);
+        assert_near(live.measured, 14.6, 0.5);
+        assert_near(live.idle.values().sum(), 5.9, 0.4);
+    }
 }
 
 #[test]

@@ -45,6 +45,14 @@ impl<'a> Explainer<'a> {
         }
         blamed
     }
+
+    /// As [`Self::explain`], for a gap with too many clues to keep.
+    pub fn for_each_clue(&mut self, gap: &Gap, mut found: impl FnMut(Clue)) {
+        for piece in self.walker.explain(gap) {
+            self.annotator
+                .split(piece, |piece| found((self.judge.blame(&piece, gap), piece)));
+        }
+    }
 }
 
 /// Whether a piece is a loader's work that can overlap with the trainer's.

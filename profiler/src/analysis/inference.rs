@@ -66,11 +66,11 @@ impl<'a> Lessons<'a> {
             .clip(timeline.known)
             .without(&Span::union(unseen))
         {
-            for (blame, piece) in explainer.explain(&Gap::new(look, trainer)) {
+            explainer.for_each_clue(&Gap::new(look, trainer), |(blame, piece)| {
                 lessons.note(blame, &piece, |exposure| &mut exposure.time);
-            }
+            });
         }
-        let mut explainer = Explainer::new(timeline, roles);
+        explainer = Explainer::new(timeline, roles);
         let gaps = idle.gaps.iter().flat_map(|&gap| {
             let parts = gap.span.without(&timeline.left_out).into_iter();
             parts.map(move |span| Gap { span, ..gap })

@@ -4,6 +4,7 @@
 mod cgroups;
 mod collector_flag;
 mod family;
+mod functions;
 mod host;
 mod identity;
 mod namer;

@@ -1,17 +1,15 @@
 //! Looks up the names of native functions, on CPU time that nobody else wants.
 //!
-//! A framework's symbol table takes most of a second to read, which would starve the job.
+//! A framework's symbol table is large, and reading it could starve the job.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{Input, Symbolizer};
 use tokio::sync::mpsc;
 
+use super::functions::FunctionTable;
 use crate::recording::{Batch, NativeSymbol};
 
 const LONGEST_NAME: usize = 200;
@@ -47,28 +45,19 @@ impl Namer {
 
 /// A library's symbol table is kept for as long as somebody else holds the file.
 #[derive(Default)]
-struct Tables(Vec<(Weak<File>, Symbolizer)>);
+struct Tables(Vec<(Weak<File>, Option<FunctionTable>)>);
 
 impl Tables {
     fn name(&mut self, request: Request) -> Option<NativeSymbol> {
         let file = Arc::downgrade(&request.file);
         if !self.0.iter().any(|(known, _)| known.ptr_eq(&file)) {
-            self.0.push((file.clone(), Symbolizer::new()));
+            self.0
+                .push((file.clone(), FunctionTable::read(&request.file)));
         }
-        let (_, symbolizer) = self.0.iter().find(|(known, _)| known.ptr_eq(&file))?;
-        let source = Source::Elf(Elf {
-            debug_syms: false,
-            ..Elf::new(format!("/proc/self/fd/{}", request.file.as_raw_fd()))
-        });
-        let found = symbolizer.symbolize_single(&source, Input::FileOffset(request.offset));
+        let (_, table) = self.0.iter().find(|(known, _)| known.ptr_eq(&file))?;
+        let name = table.as_ref()?.name_at(&request.file, request.offset)?;
         Some(NativeSymbol {
-            name: found
-                .ok()?
-                .into_sym()?
-                .name
-                .chars()
-                .take(LONGEST_NAME)
-                .collect(),
+            name: name.chars().take(LONGEST_NAME).collect(),
             ..request.symbol
         })
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::attach::{Quarry, Search};
 use super::link::Reach;
 use super::now;
-use super::selection::Wish;
+use super::selection::Request;
 use super::session::{Plan, Session};
 use super::signals::Endings;
 use crate::recording::{Batch, Coverage};
@@ -70,10 +70,7 @@ impl Feed {
         let (from, to) = (self.from, now());
         if !self.has_asked && to + ASK_AHEAD_NS >= from + self.interval_ns {
             // A stuck thread would otherwise never be heard from.
-            self.session.follow(Wish {
-                unfinished_turns: true,
-                ..Wish::default()
-            });
+            self.session.follow(Request::UnfinishedTurns.into());
             self.has_asked = true;
         } else if to >= from + self.interval_ns {
             (self.from, self.has_asked) = (to, false);

@@ -13,12 +13,28 @@ pub struct Wish {
     /// What NVML lists, which may be nothing or the ids of another namespace.
     #[prost(uint32, repeated, tag = "3")]
     pub listed: Vec<u32>,
-    /// Asks instead for the turns that are still going on.
-    #[prost(bool, tag = "4")]
-    pub unfinished_turns: bool,
-    /// Asks instead for full detail from now on.
-    #[prost(bool, tag = "5")]
-    pub full_detail: bool,
+    #[prost(enumeration = "Request", tag = "4")]
+    pub request: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Request {
+    /// The only one that names processes.
+    Follow = 0,
+    /// Send the turns that are still going on.
+    UnfinishedTurns = 1,
+    FullDetail = 2,
+    /// Only the latest records are kept from now on.
+    Endless = 3,
+}
+
+impl From<Request> for Wish {
+    fn from(request: Request) -> Self {
+        Self {
+            request: request.into(),
+            ..Self::default()
+        }
+    }
 }
 
 pub struct Selector {

@@ -16,7 +16,7 @@ use super::inspect::Inspectors;
 use super::link::{Message, Prompt, Reach};
 use super::meter::Meter;
 use super::nvml::Sampler;
-use super::selection::Wish;
+use super::selection::{Request, Wish};
 use super::source::{Mode, Source};
 use super::{now, own_cpu_ns};
 use crate::recording::{Batch, Change, Coverage, End, Start, Writer};
@@ -50,6 +50,8 @@ pub struct Plan {
     pub mode: Mode,
     pub device: Device,
     pub detail: Detail,
+    /// Only the latest records will be kept.
+    pub is_endless: bool,
     pub prompt: Prompt,
     /// Where the dynamic loader would not find the wanted NVML by itself.
     pub nvml_library: Option<PathBuf>,
@@ -115,13 +117,15 @@ impl Session {
             on_cpu: plan.device == Device::Cpu,
         });
         let (count, living) = watch::channel(BTreeSet::new());
-        let inspectors = (is_sampled || reach == Reach::Children)
+        let mut inspectors = (is_sampled || reach == Reach::Children)
             .then(|| Inspectors::start(&batches, plan.device == Device::Cpu));
+        match &mut inspectors {
+            Some(inspectors) => inspectors.is_endless = plan.is_endless,
+            None if plan.is_endless => drop(wishes.send(Request::Endless.into())),
+            None => {}
+        }
         if plan.detail == Detail::Full && !is_sampled {
-            let _ = wishes.send(Wish {
-                full_detail: true,
-                ..Wish::default()
-            });
+            let _ = wishes.send(Request::FullDetail.into());
         }
         Ok(Self {
             sampler,

@@ -27,6 +27,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         mode: Mode::Ebpf,
         device: Device::Gpu,
         detail: capture::Detail::Auto,
+        is_endless: false,
         on_fallback: |_| (),
         prompt: Prompt::Never,
         nvml_library: Some(driver.nvml()),

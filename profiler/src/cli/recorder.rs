@@ -38,6 +38,7 @@ pub fn plan(mode: Mode, device: Device, detail: Detail) -> Plan {
         mode,
         device,
         detail,
+        is_endless: false,
         prompt: Prompt::OnTerminal,
         nvml_library: None,
         on_fallback: |why| {

@@ -68,7 +68,10 @@ pub fn main(arguments: Arguments) -> Result<()> {
         })?;
     }
     let watched = watch::run(Settings {
-        plan: recorder::plan(arguments.mode, Device::Gpu, arguments.detail),
+        plan: capture::Plan {
+            is_endless: true,
+            ..recorder::plan(arguments.mode, Device::Gpu, arguments.detail)
+        },
         interval: arguments.interval,
         duration: arguments.duration,
         listener: arguments.listen.as_deref().map(listen).transpose()?,

@@ -5,7 +5,9 @@ use super::rests::with_looks_every;
 use super::script::START;
 use super::*;
 use crate::analysis::live::{self, Ledger, Moment};
-use crate::recording::{Change, PythonFrame, PythonStack, Ring, Start, State, TaskChange, Turn};
+use crate::recording::{
+    Change, Coverage, PythonFrame, PythonStack, Ring, Start, State, TaskChange, Turn,
+};
 
 const SECOND: u64 = ms(1000);
 
@@ -187,4 +189,45 @@ fn each_replay_defines_what_it_uses_once_and_in_time() {
             .collect();
         assert_eq!(defined, [2, 0, 0, 0]);
     }
+}
+
+#[test]
+fn a_stack_is_kept_while_it_is_sampled_and_forgotten_minutes_after() {
+    const HOT: u32 = 1;
+    const COLD: u32 = 2;
+    let mut ring = Ring::default();
+    let mut take = |second: u64, mut chunk: Batch, stacks: &[u32]| {
+        chunk
+            .python_samples
+            .extend(stacks.iter().map(|&stack| PythonSample {
+                stack,
+                ..PythonSample::default()
+            }));
+        let (from, to) = (second * SECOND, (second + 1) * SECOND);
+        ring.push(chunk, Coverage { from, to }, to.saturating_sub(60 * SECOND));
+        let records = ring.excerpt(from..to).records;
+        let stacks = records.python_stacks.iter().map(|stack| stack.id);
+        let frames = records.python_frames.iter().map(|frame| frame.id);
+        stacks.chain(frames).collect::<Vec<_>>()
+    };
+    let mut first = Batch::default();
+    for id in [HOT, COLD] {
+        first.python_frames.push(PythonFrame {
+            id: id + 10,
+            ..PythonFrame::default()
+        });
+        first.python_stacks.push(PythonStack {
+            id,
+            frames: vec![id + 10],
+        });
+    }
+    assert_eq!(take(0, first, &[HOT, COLD]), [1, 2, 11, 12]);
+    for second in 1..300 {
+        if second == 100 {
+            assert_eq!(take(second, Batch::default(), &[COLD]), [1, 2, 11, 12]);
+        } else {
+            take(second, Batch::default(), &[HOT]);
+        }
+    }
+    assert_eq!(take(300, Batch::default(), &[HOT, COLD]), [1, 11]);
 }

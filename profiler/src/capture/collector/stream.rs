@@ -17,7 +17,7 @@ use super::uprobes::Attacher;
 use crate::capture::inspect::Inspectors;
 use crate::capture::link::{self, Message, Reach};
 use crate::capture::meter::Meter;
-use crate::capture::selection::Wish;
+use crate::capture::selection::{Request, Wish};
 use crate::capture::{Detail, own_cpu_ns};
 use crate::recording::{Batch, Turn};
 
@@ -54,10 +54,17 @@ pub async fn serve(
         let (mut outcome, mut is_asked_for_turns) = (Ok(()), false);
         tokio::select! {
             biased;
-            wish = wishes.recv(), if !hung_up => match wish {
-                Some(wish) if wish.full_detail => detail = Detail::Full,
-                Some(wish) if wish.unfinished_turns => is_asked_for_turns = true,
-                Some(wish) if reach == Reach::Anybody => outcome = recruiter.grant(&wish, &decoder),
+            wish = wishes.recv(), if !hung_up => match wish.map(|wish| (wish.request(), wish)) {
+                Some((Request::FullDetail, _)) => detail = Detail::Full,
+                Some((Request::Endless, _)) => {
+                    if let Some(inspectors) = &mut inspectors {
+                        inspectors.is_endless = true;
+                    }
+                }
+                Some((Request::UnfinishedTurns, _)) => is_asked_for_turns = true,
+                Some((Request::Follow, wish)) if reach == Reach::Anybody => {
+                    outcome = recruiter.grant(&wish, &decoder);
+                }
                 Some(_) => {}
                 None => (hung_up, is_asked_for_turns) = (true, true),
             },

@@ -7,6 +7,7 @@ mod family;
 mod functions;
 mod host;
 mod identity;
+mod ids;
 mod namer;
 mod native;
 mod pace;
@@ -19,11 +20,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::Detail;
-use crate::recording::{Batch, CpuSample, TaskChange};
+use crate::recording::{Batch, CpuSample, Ring, TaskChange};
 use family::Family;
 pub use identity::rank_in;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
+/// An unused id outlives two of these at most. The third is for its last use to reach the ring.
+const AGEING_INTERVAL: Duration = Duration::from_secs(Ring::UNUSED_IDS_LAST.as_secs() / 3);
 
 /// For an inspector that is stuck, news beyond this is dropped.
 const MOST_UNREAD_NEWS: usize = 1000;
@@ -34,6 +37,7 @@ struct News {
     cpu_samples: Vec<CpuSample>,
     has_used_cuda: bool,
     detail: Detail,
+    is_endless: bool,
 }
 
 trait Inspector {
@@ -42,6 +46,9 @@ trait Inspector {
 
     /// Gives the time until it wants to look again.
     fn look(&mut self, family: &Family, found: &mut Batch) -> Duration;
+
+    /// Forgets the ids that it has not used since the last call.
+    fn age(&mut self) {}
 }
 
 pub struct Inspectors {
@@ -50,6 +57,8 @@ pub struct Inspectors {
     native: SyncSender<News>,
     /// Closes when every thread has ended.
     running: mpsc::Receiver<()>,
+    /// The records go to a [`Ring`], which forgets ids that have fallen out of use. So must they.
+    pub is_endless: bool,
 }
 
 impl Inspectors {
@@ -73,6 +82,7 @@ impl Inspectors {
                 Box::new(native::Symbols::new(namer, is_past_start_up))
             })),
             running,
+            is_endless: false,
         }
     }
 
@@ -82,6 +92,7 @@ impl Inspectors {
             tasks: batch.tasks.clone(),
             has_used_cuda: !batch.cuda_calls.is_empty(),
             detail,
+            is_endless: self.is_endless,
             ..News::default()
         };
         if !news.tasks.is_empty() {
@@ -105,9 +116,16 @@ fn serve(inspector: &mut dyn Inspector, incoming: &Receiver<News>, batches: &mps
     let mut family = Family::default();
     let mut found = Batch::default();
     let (mut next_look, mut last_sent) = (Instant::now(), Instant::now());
+    let (mut is_endless, mut last_aged) = (false, Instant::now());
     loop {
-        match incoming.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+        let news = incoming.recv_timeout(next_look.saturating_duration_since(Instant::now()));
+        while is_endless && last_aged.elapsed() >= AGEING_INTERVAL {
+            last_aged += AGEING_INTERVAL;
+            inspector.age();
+        }
+        match news {
             Ok(news) => {
+                is_endless = news.is_endless;
                 family.learn(&news.tasks);
                 inspector.learn(&news, &family, &mut found);
             }

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::family::Family;
+use super::ids::Ids;
 use super::namer::{Namer, Request};
 use super::rights::as_owner_of;
 use super::{Inspector, News};
 use crate::capture::mappings::{self, Mapping};
 use crate::recording::{Batch, Change, CpuSample, NativeSymbol};
 
-const MOST_REMEMBERED_ADDRESSES: usize = 50_000;
+const MOST_FRESH_ADDRESSES: usize = 25_000;
 /// Compilers start functions on such a boundary, so addresses between two share a symbol.
 const ALIGNMENT: u64 = 16;
 
@@ -26,8 +27,8 @@ pub struct Symbols {
     namer: Namer,
     files: HashMap<FileId, Option<Arc<File>>>,
     code: HashMap<u32, Vec<Mapping>>,
-    by_address: HashMap<(u32, u64), u32>,
-    by_offset: HashMap<(FileId, u64), u32>,
+    by_address: Ids<(u32, u64)>,
+    by_offset: Ids<(FileId, u64)>,
     last_id: u32,
 }
 
@@ -38,17 +39,13 @@ fn place_of(sample: &CpuSample) -> (u32, u64) {
 impl Inspector for Symbols {
     fn learn(&mut self, news: &News, _: &Family, found: &mut Batch) {
         self.is_needed |= news.has_used_cuda;
-        if self.by_address.len().max(self.by_offset.len()) >= MOST_REMEMBERED_ADDRESSES {
-            self.by_address.clear();
-            self.by_offset.clear();
-        }
         for task in news
             .tasks
             .iter()
             .filter(|task| task.tid == task.pid && task.change() != Change::Rename)
         {
             if self.code.remove(&task.pid).is_some() {
-                self.by_address.retain(|&(pid, _), _| pid != task.pid);
+                self.by_address.retain(|&(pid, _)| pid != task.pid);
             }
         }
         let mut unseen: BTreeMap<u32, Vec<u64>> = BTreeMap::new();
@@ -58,7 +55,7 @@ impl Inspector for Symbols {
             .filter(|_| self.is_needed)
             .map(place_of)
         {
-            if !self.by_address.contains_key(&(pid, address)) {
+            if self.by_address.get(&(pid, address)).is_none() {
                 unseen.entry(pid).or_default().push(address);
             }
         }
@@ -68,7 +65,7 @@ impl Inspector for Symbols {
         found
             .cpu_samples
             .extend(news.cpu_samples.iter().map(|sample| CpuSample {
-                symbol: self.by_address.get(&place_of(sample)).copied().unwrap_or(0),
+                symbol: self.by_address.get(&place_of(sample)).unwrap_or(0),
                 address: 0,
                 ..*sample
             }));
@@ -76,7 +73,7 @@ impl Inspector for Symbols {
 
     fn look(&mut self, family: &Family, _: &mut Batch) -> Duration {
         self.by_address
-            .retain(|(pid, _), _| family.processes.contains_key(pid));
+            .retain(|(pid, _)| family.processes.contains_key(pid));
         self.code
             .retain(|pid, _| family.processes.contains_key(pid));
         let mapped: HashSet<_> = self
@@ -88,6 +85,11 @@ impl Inspector for Symbols {
         self.files.retain(|(_, inode), _| mapped.contains(inode));
         Duration::from_secs(5)
     }
+
+    fn age(&mut self) {
+        self.by_address.age();
+        self.by_offset.age();
+    }
 }
 
 impl Symbols {
@@ -97,8 +99,8 @@ impl Symbols {
             namer,
             files: HashMap::new(),
             code: HashMap::new(),
-            by_address: HashMap::new(),
-            by_offset: HashMap::new(),
+            by_address: Ids::ageing_at(MOST_FRESH_ADDRESSES),
+            by_offset: Ids::ageing_at(MOST_FRESH_ADDRESSES),
             last_id: 0,
         }
     }
@@ -123,10 +125,8 @@ impl Symbols {
 
     fn id_of(&mut self, pid: u32, mapping: &Mapping, offset: u64, found: &mut Batch) -> u32 {
         let file_id = (mapping.device.clone(), mapping.inode);
-        *self
-            .by_offset
-            .entry((file_id.clone(), offset))
-            .or_insert_with(|| {
+        self.by_offset
+            .get_or_define((file_id.clone(), offset), |_| {
                 self.last_id += 1;
 
                 let symbol = NativeSymbol {

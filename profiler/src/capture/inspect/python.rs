@@ -12,6 +12,7 @@ use py_spy::{Config, Frame, PythonSpy, StackTrace};
 
 use super::collector_flag::CollectorFlag;
 use super::family::{Family, Process};
+use super::ids::Ids;
 use super::pace::{Pace, Round};
 use super::rights::as_owner_of;
 use super::{Inspector, News};
@@ -31,7 +32,8 @@ const THREAD_POINTER_OFFSET: u64 = if cfg!(target_arch = "aarch64") {
 } else {
     0
 };
-const MOST_REMEMBERED_STACKS: usize = 20_000;
+const MOST_FRESH_STACKS: usize = 10_000;
+const MOST_FRESH_FRAMES: usize = 20_000;
 
 struct Interpreter {
     spy: PythonSpy,
@@ -55,15 +57,14 @@ struct Latest {
     is_importing: bool,
 }
 
-#[derive(Default)]
 pub struct Stacks {
     pace: Pace,
     /// Of this thread, when its last round ended.
     rested_at_cpu_ns: u64,
     latest: HashMap<u32, Latest>,
     images: HashMap<u64, Image>,
-    frames: HashMap<Frame, u32>,
-    by_frames: HashMap<Vec<u32>, u32>,
+    frames: Ids<Frame>,
+    by_frames: Ids<Vec<u32>>,
     last_id: u32,
 }
 
@@ -76,7 +77,15 @@ impl Stacks {
                 usual(panic);
             }
         }));
-        Self::default()
+        Self {
+            pace: Pace::default(),
+            rested_at_cpu_ns: 0,
+            latest: HashMap::new(),
+            images: HashMap::new(),
+            frames: Ids::ageing_at(MOST_FRESH_FRAMES),
+            by_frames: Ids::ageing_at(MOST_FRESH_STACKS),
+            last_id: 0,
+        }
     }
 
     fn sample(&mut self, pid: u32, process: &Process, found: &mut Batch) {
@@ -147,15 +156,11 @@ impl Stacks {
     }
 
     fn record_stack(&mut self, mut frames: Vec<Frame>, found: &mut Batch) -> u32 {
-        if self.by_frames.len() >= MOST_REMEMBERED_STACKS {
-            self.by_frames.clear();
-            self.frames.clear();
-        }
         if frames.len() > DEEPEST_STACK {
             frames.drain(DEEPEST_STACK / 2..frames.len() - DEEPEST_STACK / 2);
         }
         let frame_id = |frame: Frame| {
-            *self.frames.entry(frame).or_insert_with_key(|frame| {
+            self.frames.get_or_define(frame, |frame| {
                 self.last_id += 1;
                 found.python_frames.push(PythonFrame {
                     id: self.last_id,
@@ -167,7 +172,7 @@ impl Stacks {
             })
         };
         let frames: Vec<_> = frames.into_iter().map(frame_id).collect();
-        *self.by_frames.entry(frames).or_insert_with_key(|frames| {
+        self.by_frames.get_or_define(frames, |frames| {
             self.last_id += 1;
             found.python_stacks.push(PythonStack {
                 id: self.last_id,
@@ -219,6 +224,11 @@ impl Inspector for Stacks {
         });
         // Jittered, so that it cannot fall into step with a training loop.
         rest.mul_f64(0.5 + fastrand::f64())
+    }
+
+    fn age(&mut self) {
+        self.frames.age();
+        self.by_frames.age();
     }
 }
 

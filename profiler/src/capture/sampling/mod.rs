@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{self, error::TryRecvError};
 
 use super::link::Message;
 use super::now;
-use super::selection::{Selector, Wish, numbered_entries, parent_of};
+use super::selection::{Request, Selector, Wish, numbered_entries, parent_of};
 use crate::recording::{Batch, Change};
 use thread::Thread;
 use wait::Waits;
@@ -36,7 +36,7 @@ pub fn start(mut wishes: mpsc::UnboundedReceiver<Wish>) -> mpsc::Receiver<Messag
             let news = wishes.try_recv();
             let is_last = news == Err(TryRecvError::Disconnected);
             if let Ok(wish) = news
-                && !wish.unfinished_turns
+                && wish.request() == Request::Follow
             {
                 sampler.add(&wish);
             }

@@ -3,16 +3,25 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
+use super::Ring;
 use crate::recording::{
-    Batch, File, KernelStack, NativeSymbol, Outsider, Peer, PythonFrame, PythonStack,
+    Batch, Coverage, File, KernelStack, NativeSymbol, Outsider, Peer, PythonFrame, PythonStack,
 };
 
 /// Of each kind. Beyond it, those that have gone unused for longest are forgotten.
 const MOST_DEFINITIONS: usize = 60_000;
 
+/// One chunk being learnt from, or one replay.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Round {
+    number: u64,
+    /// The end of the latest chunk.
+    time: u64,
+}
+
 struct Known<K, T> {
     /// With the round in which each was last used.
-    records: HashMap<K, (T, u64)>,
+    records: HashMap<K, (T, Round)>,
 }
 
 impl<K, T> Default for Known<K, T> {
@@ -24,7 +33,7 @@ impl<K, T> Default for Known<K, T> {
 }
 
 impl<K: Copy + Hash + Ord, T: Clone> Known<K, T> {
-    fn learn(&mut self, records: &mut Vec<T>, key: fn(&T) -> K, round: u64) {
+    fn learn(&mut self, records: &mut Vec<T>, key: fn(&T) -> K, round: Round) {
         self.records.extend(
             std::mem::take(records)
                 .into_iter()
@@ -37,8 +46,12 @@ impl<K: Copy + Hash + Ord, T: Clone> Known<K, T> {
         }
     }
 
+    fn forget_unused_since(&mut self, time: u64) {
+        self.records.retain(|_, (_, used)| used.time >= time);
+    }
+
     /// Gives each record once in a round.
-    fn pick(&mut self, keys: impl Iterator<Item = K>, round: u64) -> Vec<T> {
+    fn pick(&mut self, keys: impl Iterator<Item = K>, round: Round) -> Vec<T> {
         let pick = |key| {
             let (record, used) = self.records.get_mut(&key)?;
             (std::mem::replace(used, round) != round).then(|| record.clone())
@@ -52,7 +65,7 @@ impl<K: Copy + Hash + Ord, T: Clone> Known<K, T> {
 
 #[derive(Default)]
 pub struct Definitions {
-    round: u64,
+    round: Round,
     files: Known<u64, File>,
     peers: Known<u64, Peer>,
     outsiders: Known<u32, Outsider>,
@@ -65,7 +78,17 @@ pub struct Definitions {
 
 impl Definitions {
     /// Takes them out of the chunk.
-    pub fn learn(&mut self, chunk: &mut Batch) {
+    pub fn learn(&mut self, chunk: &mut Batch, coverage: Coverage) {
+        // The other kinds may be referred to again at any time.
+        let oldest = coverage
+            .from
+            .saturating_sub(Ring::UNUSED_IDS_LAST.as_nanos() as u64);
+        self.symbols.forget_unused_since(oldest);
+        self.names.forget_unused_since(oldest);
+        self.python_stacks.forget_unused_since(oldest);
+        self.python_frames.forget_unused_since(oldest);
+
+        self.round.time = coverage.to;
         self.start_over();
         let round = self.round;
         let mut names = chunk
@@ -89,7 +112,7 @@ impl Definitions {
 
     /// For a new recording, which has been given nothing yet.
     pub fn start_over(&mut self) {
-        self.round += 1;
+        self.round.number += 1;
     }
 
     /// Adds those that the chunk needs, and that no earlier chunk of its recording was given.

@@ -6,6 +6,7 @@ mod state;
 use std::collections::VecDeque;
 use std::iter::once;
 use std::ops::Range;
+use std::time::Duration;
 
 use prost::Message;
 
@@ -65,6 +66,9 @@ pub struct Ring {
 }
 
 impl Ring {
+    /// A native symbol, Python stack or frame that no excerpt has needed for so long is forgotten.
+    pub const UNUSED_IDS_LAST: Duration = Duration::from_mins(2);
+
     /// `chunk` was collected during `coverage`. Chunks that end before `oldest` are let go.
     pub fn push(&mut self, mut chunk: Batch, coverage: Coverage, oldest: u64) {
         if !chunk.starts.is_empty() {
@@ -73,7 +77,7 @@ impl Ring {
         self.constant.starts.append(&mut chunk.starts);
         self.constant.mounts.append(&mut chunk.mounts);
         self.constant.disks.append(&mut chunk.disks);
-        self.definitions.learn(&mut chunk);
+        self.definitions.learn(&mut chunk, coverage);
         self.chunks.push_back(Chunk::pack(coverage, chunk));
         let size = |chunk: &Chunk| chunk.packed.len() + chunk.lasting.bytes();
         let mut bytes: usize = self.chunks.iter().map(size).sum();

@@ -3,6 +3,7 @@
 mod live;
 mod parts;
 mod rests;
+mod rivals;
 mod script;
 
 use proptest::collection::vec;

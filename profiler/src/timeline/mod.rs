@@ -6,6 +6,7 @@ mod cuda;
 mod disks;
 mod host;
 mod rests;
+mod rivals;
 mod samples;
 mod segment;
 mod span;

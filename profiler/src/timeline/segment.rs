@@ -34,7 +34,7 @@ pub enum Activity {
 #[derive(Clone, Copy, Debug)]
 pub struct Queue {
     pub duration: Nanos,
-    /// Who had the CPU just before the thread got it.
+    /// Who had the CPU for most of the wait.
     pub behind: Other,
     /// It could have gone on running, and yet its CPU went idle.
     pub left_cpu_idle: bool,

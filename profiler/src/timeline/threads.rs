@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
 
+use super::rivals::Holders;
 use super::segment::{Activity, Block, Other, Queue, Segment};
 use super::span::{Nanos, Span, time};
 use crate::recording::{Batch, Change, Operation, Party, State, Target, TaskChange, Turn};
@@ -194,7 +195,10 @@ impl Threads {
             .iter()
             .map(|turn| threads.find_or_add(turn.tid, turn.pid, time(turn.start)))
             .collect();
+        let mut holders = Holders::default();
         for (id, turn) in ids.into_iter().zip(turns) {
+            let running = Span::new(time(turn.start), time(turn.start) + time(turn.running_ns));
+            holders.take_turn(turn.cpu, id, running, &mut threads[id].segments);
             threads.add_turn(id, turn, is_sampled);
         }
         for thread in &mut threads.all {
@@ -331,10 +335,17 @@ impl Threads {
         let thread = &mut self[id];
         if turn.shed {
             // Nothing is known but whom it waited for in the end.
+            let last_wait = if matches!(block.waker, Other::Thread(_)) {
+                Some((Span::new(stopped, woken), Activity::Blocked(block)))
+            } else {
+                // Throttling is not timed in a storm, but a throttled job has no thread to go next.
+                (preempted && turn.successor() == Party::Job && turn.throttled_ns == 0)
+                    .then_some((Span::new(woken, resumed), Activity::Queued(queue)))
+            };
             let mut unknown = vec![Span::new(started, resumed)];
-            if matches!(block.waker, Other::Thread(_)) {
-                thread.push(Span::new(stopped, woken), Activity::Blocked(block));
-                unknown = unknown[0].without(&[Span::new(stopped, woken)]);
+            if let Some((wait, activity)) = last_wait {
+                thread.push(wait, activity);
+                unknown = unknown[0].without(&[wait]);
             }
             let known_until = thread.shed.last().map_or(0, |last| last.end);
             return thread

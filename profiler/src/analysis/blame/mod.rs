@@ -83,7 +83,7 @@ impl Judge<'_> {
                 .map(|_| whole(Cause::CpuMemory)),
         };
         // Starting several workers at once crowds the CPUs, and that is the restart's own doing.
-        // whyidle runs briefly and often then, so it is often the last rival of a long wait.
+        // whyidle is busy then too, taking up the new workers.
         let is_crowding = |blame: &Blame| match blame.1 {
             Subject::Rival(Other::Thread(_) | Other::Idle | Other::Unknown) => true,
             Subject::Rival(other) => is_whyidle(self.timeline, other),

@@ -61,7 +61,7 @@ impl Default for Script {
 }
 
 impl Script {
-    fn now(&self, tid: u32) -> u64 {
+    pub fn now(&self, tid: u32) -> u64 {
         self.turns[&tid].start + self.turns[&tid].running_ns
     }
 
@@ -78,8 +78,7 @@ impl Script {
         timeout: Option<u64>,
         waker: (Party, u32),
     ) {
-        let turn = self.turns[&tid];
-        self.records.turns.push(Turn {
+        self.end_turn(Turn {
             blocked_ns: nanos,
             state: State::Sleeping.into(),
             operation: operation.into(),
@@ -87,16 +86,27 @@ impl Script {
             timeout_us: (timeout.unwrap_or(0) / 1000) as u32,
             waker: waker.0.into(),
             waker_id: waker.1,
-            ..turn
+            ..self.turns[&tid]
         });
-        self.turns.insert(
-            tid,
-            Turn {
-                start: self.now(tid) + nanos,
-                running_ns: 0,
-                ..turn
-            },
-        );
+    }
+
+    /// It loses its CPU to `successor`, and gets it back from `rival`.
+    pub fn preempt(&mut self, tid: u32, nanos: u64, successor: Party, rival: (Party, u32)) {
+        self.end_turn(Turn {
+            queued_ns: nanos,
+            state: State::Preempted.into(),
+            successor: successor.into(),
+            rival: rival.0.into(),
+            rival_id: rival.1,
+            ..self.turns[&tid]
+        });
+    }
+
+    fn end_turn(&mut self, ended: Turn) {
+        self.records.turns.push(ended);
+        let next = self.turns.get_mut(&ended.tid).unwrap();
+        next.start += ended.running_ns + ended.blocked_ns + ended.queued_ns;
+        next.running_ns = 0;
     }
 
     pub fn sleep(&mut self, tid: u32, nanos: u64) {

@@ -171,7 +171,7 @@ pub struct Turn {
     /// It was still going on. A later turn with the same start replaces it.
     #[prost(bool, tag = "26")]
     pub unfinished: bool,
-    /// In a storm: `running_ns` may hold many turns, and of the wait only the waker is known.
+    /// In a storm: `running_ns` may hold many turns, and of the wait only who ended it is known.
     #[prost(bool, tag = "27")]
     pub shed: bool,
 }

@@ -285,9 +285,34 @@ fn write_chunks(
         let to = now();
         pending.coverage.push(Coverage { from, to });
         from = to;
+        // The end can arrive between a timed wake-up and the reading.
+        let has_ended = is_last || !pending.ends.is_empty();
         writer.append(pending)?;
-        if is_last {
+        if has_ended {
             return Ok(());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_writer_stops_at_the_end_even_if_it_comes_before_the_notice() {
+        let (batches, incoming) = mpsc::channel(1);
+        let last = Batch {
+            ends: vec![End::default()],
+            ..Batch::default()
+        };
+        batches.try_send(last).unwrap();
+        let (_goes_on, ending) = std::sync::mpsc::channel();
+        let (done, outcome) = std::sync::mpsc::channel();
+        let file = tempfile::tempfile().unwrap();
+        std::thread::spawn(move || {
+            done.send(write_chunks(file, Batch::default(), incoming, &ending))
+        });
+        let written = outcome.recv_timeout(30 * CHUNK_INTERVAL);
+        assert!(matches!(written, Ok(Ok(()))), "{written:?}");
     }
 }

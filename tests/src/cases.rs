@@ -201,7 +201,7 @@ pub const CASES: &[Case] = &[
         variants: &[(ThrottledDisk(30), "--load read:1024 --workers 2 --trainer compute:60")],
         must_show: &[NoBlameOn("storage")] },
     Case { name: "hidden decoding, and a spinning trainer", verdict: "healthy",
-        variants: &[(Plain, "--load decode:50 --step-ms 80"), (Plain, "--load decode:40 --step-ms 80 --wait event --start-method forkserver")],
+        variants: &[(Plain, "--load decode:40 --step-ms 80 --wait event --start-method forkserver"), (Plain, "--load decode:50 --step-ms 80")],
         must_show: &[NoBlameOn("pipeline.preprocess")] },
     Case { name: "a neighbour on a disk that nothing waits for", verdict: "healthy",
         variants: &[(BusyDisk(1), "--load compute:5 --step-ms 100")],

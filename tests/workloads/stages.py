@@ -52,6 +52,13 @@ def compute(step: Step, milliseconds: float) -> None:
             total += number
 
 
+def spin(step: Step, milliseconds: float) -> None:
+    """Computes by the wall clock, so that it lasts as planted whatever a hypervisor takes."""
+    until = time.monotonic() + milliseconds / 1000
+    while time.monotonic() < until:
+        sum(range(5000))
+
+
 def digest(step: Step, milliseconds: float) -> None:
     """Computes without the interpreter lock."""
     until = time.thread_time() + milliseconds / 1000
@@ -214,7 +221,7 @@ def collect(step: Step, every: float) -> None:
 STAGES: dict[str, Callable[[Step, float], None]] = {
     stage.__name__: stage
     for stage in [
-        *(sleep, rare_sleep, very_rare_sleep, compute, digest),
+        *(sleep, rare_sleep, very_rare_sleep, compute, spin, digest),
         *(read, read_once, read_async, touch, read_cached, open_files, fetch),
         *(log, keep, collect, ask, allocate, save_checkpoint, crash, chatter),
     ]

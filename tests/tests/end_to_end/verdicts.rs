@@ -11,7 +11,13 @@ fn train(flags: &str) -> Outcome {
 fn a_quick_case_for_each_cause() {
     let fails = |case: &&whyidle_tests::cases::Case| {
         let (setting, flags) = case.variants[0];
-        let outcome = setting.train(flags);
+        // With less slack, a hypervisor's stall can really starve a healthy job.
+        let slack = if case.verdict == "healthy" {
+            "--step-ms 200 --seconds 5"
+        } else {
+            ""
+        };
+        let outcome = setting.train(&format!("{flags} {slack}"));
         let omissions = case.omissions(&outcome);
         println!("== {}: lacks {omissions:?}", case.name);
         let verdict = std::panic::catch_unwind(|| outcome.assert_verdict(case.verdict));
@@ -66,7 +72,7 @@ fn a_second_thread_launches() {
 
 #[test]
 fn sixty_forty_reads_so_in_either_order() {
-    for plan in ["sleep:60,compute:40", "compute:40,sleep:60"] {
+    for plan in ["sleep:60,spin:40", "spin:40,sleep:60"] {
         let outcome = train(&format!("--load {plan}"));
         outcome.assert_verdict("pipeline.wait");
         assert!((outcome.share("pipeline.wait") - 0.6).abs() < 0.1, "{plan}");

@@ -71,7 +71,7 @@ fn jobs_come_and_go_under_prometheus_and_a_stall_raises_one_alert() {
 
     for flags in [
         "--load sleep:100 --seconds 6",
-        "--trainer compute:10 --seconds 4",
+        "--trainer spin:10 --seconds 4",
     ] {
         must_run(rig.command("env").args(Rig::light_job(flags)));
     }

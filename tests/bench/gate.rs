@@ -30,10 +30,13 @@ fn main() {
         (output.status.code(), stdout_of(&output))
     };
     let (mut passed, mut caught, mut named) = (0, 0, 0);
+    let mut wrong = 0;
     for &(cause, flags) in REGRESSIONS.iter().cycle().take(RUNS) {
-        passed += usize::from(check(UNCHANGED).0 == Some(0));
+        let (rerun, _) = check(UNCHANGED);
+        passed += usize::from(rerun == Some(0));
         let (status, said) = check(flags);
         caught += usize::from(status == Some(1));
+        wrong += usize::from(rerun == Some(1)) + usize::from(status == Some(0));
         named += usize::from(said.contains(&format!("{cause} grew most")));
     }
     println!(
@@ -43,7 +46,8 @@ fn main() {
 |---|---|---|
 | Reruns of the unchanged job that passed | {RUNS} of {RUNS} | {passed} |
 | Regressions of 10% that failed | {RUNS} of {RUNS} | {caught} |
-| Those that named the planted cause | | {named} |",
+| Those that named the planted cause | | {named} |
+| Wrong answers; any other miss could not be told | 0 | {wrong} |",
         machine()
     );
 }

@@ -67,13 +67,14 @@ pub struct Sums {
     pub unprobed: Nanos,
     pub without_nvml: Nanos,
     pub foreign_work: Nanos,
+    pub stolen: Nanos,
     pub launches: usize,
     pub within_bursts_s: f64,
     pub collective_wait_s: f64,
 }
 
 impl Sums {
-    fn of(measured: &Measured, ledger: &Ledger, window: Span) -> Self {
+    fn of(measured: &Measured, ledger: &Ledger, window: Span, stolen: Nanos) -> Self {
         let idle = &measured.idle;
         let within = |spans: &[Span]| {
             spans
@@ -102,6 +103,7 @@ impl Sums {
             unprobed: Span::total(&unprobed),
             without_nvml: within(&idle.without_nvml),
             foreign_work: idle.foreign_work.min(window.len()),
+            stolen,
             launches: launches
                 .filter(|launch| (window.start..=window.end).contains(&launch.time))
                 .count(),
@@ -115,6 +117,7 @@ impl Sums {
         self.unprobed += other.unprobed;
         self.without_nvml += other.without_nvml;
         self.foreign_work += other.foreign_work;
+        self.stolen += other.stolen;
         self.launches += other.launches;
         self.within_bursts_s += other.within_bursts_s;
         self.collective_wait_s += other.collective_wait_s;
@@ -145,7 +148,10 @@ impl Account {
         let attribution = Attribution::new(timeline, roles, idle, measured.trainer, window);
         let workers = roles.workers(timeline, &placement.processes, window);
         let own_workers = workers.iter().filter(|&&id| !timeline.threads[id].is_guest);
-        let threads = own_workers.chain(&placement.processes).copied().collect();
+        let threads: BTreeSet<_> = own_workers.chain(&placement.processes).copied().collect();
+        let middle = window.start.midpoint(window.end);
+        let cpus = allowance::cpus_of(timeline, threads.iter().copied(), middle);
+        let stolen = timeline.host.stolen(window, &cpus).unwrap_or(0);
         let mut launching: BTreeMap<ThreadId, Span> = BTreeMap::new();
         for run in measured.launches.chunk_by(|a, b| a.thread == b.thread) {
             let span = Span::new(run[0].time, run[run.len() - 1].time);
@@ -169,7 +175,7 @@ impl Account {
             launching,
             method: idle.method,
             window,
-            sums: Sums::of(measured, &attribution.ledger, window),
+            sums: Sums::of(measured, &attribution.ledger, window, stolen),
             throttling: placement
                 .gpu
                 .map(|gpu| Throttling::of(gpu, window))
@@ -183,7 +189,7 @@ impl Account {
             ledger: attribution.ledger,
             stalls: Vec::new(),
             gains: Gains::default(),
-            limits: allowance::allowance(timeline, &threads, window.start.midpoint(window.end)),
+            limits: allowance::allowance(timeline, &threads, middle),
             startup: Vec::new(),
         };
         let describer = account.describer(scene);

@@ -94,3 +94,12 @@ pub fn about_own_cost(gpu: &GpuReport, probes_s: f64) -> Option<String> {
         )
     })
 }
+
+pub fn about_steal(gpu: &GpuReport) -> Option<String> {
+    (gpu.stolen_s > NOTABLE_DISTURBANCE * gpu.window_s).then(|| {
+        format!(
+            "the hypervisor kept this machine's CPUs from running, which may have caused up to {} of the idle time. That counts as whatever the job was doing, so computing looks slower than it is. Record again, or on dedicated CPUs",
+            duration(gpu.stolen_s)
+        )
+    })
+}

@@ -82,6 +82,7 @@ impl Account {
             idle_s: is_measured.then_some(idle_s),
             idle_within_bursts_s: self.sums.within_bursts_s,
             collective_wait_s: self.sums.collective_wait_s,
+            stolen_s: seconds(self.sums.stolen).min(idle_s),
             lost_work_s: 0.0,
             idle_share_margin: self.idle_share_margin(),
             utilization: money::ladder(

@@ -132,7 +132,8 @@ fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Optio
         let probes_s = probes_cpu_s.unwrap_or_default() / accounts.len() as f64;
         let doubts = doubts::about_idle_time(timeline, account)
             .into_iter()
-            .chain(doubts::about_own_cost(&gpu, probes_s));
+            .chain(doubts::about_own_cost(&gpu, probes_s))
+            .chain(doubts::about_steal(&gpu));
         warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", gpu.label())));
         gpus.push(gpu);
         restarts.push(restart);

@@ -5,6 +5,7 @@ mod parts;
 mod rests;
 mod rivals;
 mod script;
+mod steal;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

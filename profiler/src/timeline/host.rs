@@ -1,5 +1,7 @@
 //! What each thread was allowed to use at each moment, and which CPUs were free.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::span::{MILLISECOND, Nanos, Span, time};
@@ -79,6 +81,24 @@ impl<'a> Host<'a> {
 
     /// How many of the chosen CPUs were idle, on average over the readings around `span`.
     pub fn idle_cpus(&self, span: Span, chosen: impl Fn(u32) -> bool) -> Option<f64> {
+        self.mean_cpus(span, chosen, |reading| &reading.idle_ms)
+    }
+
+    /// The most of `span` that a hypervisor can have taken from a thread on these CPUs, if it took
+    /// alike from all their work.
+    pub fn stolen(&self, span: Span, cpus: &BTreeSet<u32>) -> Option<Nanos> {
+        let chosen = |cpu| cpus.contains(&cpu);
+        let stolen = self.mean_cpus(span, chosen, |reading| &reading.stolen_ms)?;
+        let working = cpus.len() as f64 - self.idle_cpus(span, chosen)?;
+        Some(((stolen / working.max(1.0)).min(1.0) * span.len() as f64) as Nanos)
+    }
+
+    fn mean_cpus(
+        &self,
+        span: Span,
+        chosen: impl Fn(u32) -> bool,
+        counters: fn(&CpuIdleness) -> &[u64],
+    ) -> Option<f64> {
         let after = |moment| {
             self.idleness
                 .partition_point(|reading| time(reading.time) <= moment)
@@ -88,15 +108,15 @@ impl<'a> Host<'a> {
             .idleness
             .get(after(span.end))
             .or(self.idleness.last())?;
-        let idle_ms = |reading: &CpuIdleness| -> f64 {
-            let each = reading.cpus.iter().zip(&reading.idle_ms);
+        let total_ms = |reading: &CpuIdleness| -> f64 {
+            let each = reading.cpus.iter().zip(counters(reading));
             each.filter(|&(&cpu, _)| chosen(cpu))
                 .map(|(_, &ms)| ms as f64)
                 .sum()
         };
         let elapsed = time(last.time) - time(first.time);
         (elapsed > 0).then(|| {
-            (idle_ms(last) - idle_ms(first)).max(0.0) * MILLISECOND as f64 / elapsed as f64
+            (total_ms(last) - total_ms(first)).max(0.0) * MILLISECOND as f64 / elapsed as f64
         })
     }
 }

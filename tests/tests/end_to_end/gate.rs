@@ -33,7 +33,7 @@ fn limits_and_regressions_on_real_runs() {
     for (name, flags) in [
         ("base", "--load sleep:50"),
         ("same", "--load sleep:50"),
-        ("slower", "--load sleep:50,compute:20"),
+        ("slower", "--load sleep:50,spin:20"),
         ("short", "--seconds 0.5"),
     ] {
         rig.train_lightly(flags);
@@ -111,7 +111,7 @@ fn where_the_data_cannot_decide_neither_does_the_gate() {
             "schema": 1,
             "capture": {"mode": "ebpf", "lost_events": 0, "truncated": false},
             "gpus": [{
-                "window_s": 10.0, "idle_s": 3.0, "launches": 1000,
+                "window_s": 10.0, "idle_s": 3.0, "launches": 1000, "stolen_s": 0.0,
                 "causes": [{"cause": "storage.disk", "seconds": 2.9}, {"cause": "unknown", "seconds": 0.1}],
                 "steps": {"mean_s": 0.1, "settled_mean_s": 0.1, "settled_margin_s": 0.001},
             }],
@@ -140,6 +140,11 @@ fn where_the_data_cannot_decide_neither_does_the_gate() {
             ("/gpus/0/causes/0/seconds", json!(3.9)),
         ],
     );
+    save(
+        "robbed",
+        &[(mean, json!(0.11)), ("/gpus/0/stolen_s", json!(1.0))],
+    );
+    save("slow", &[(mean, json!(0.11))]);
     save("vague", &[(unknown, json!(2.0))]);
     save(
         "lossy",
@@ -157,6 +162,10 @@ fn where_the_data_cannot_decide_neither_does_the_gate() {
                 1,
                 "storage.disk grew most, 29% → 39%",
             ),
+            ("robbed --baseline base", 3, "baseline 0% and this run 10%"),
+            ("slow --baseline robbed", 3, "baseline 10% and this run 0%"),
+            ("robbed --baseline robbed", 0, "PASS"),
+            ("robbed --baseline base --max-regression 15%", 0, "PASS"),
             ("vague --max pipeline=5%", 3, "another 20% is unknown"),
             ("vague --max pipeline=5% --max storage=5%", 1, "FAIL"),
             ("lossy --max-idle 90%", 3, "lost 9 events"),

@@ -24,6 +24,9 @@ pub struct GpuChange {
     pub idle_share: Measure,
     /// In seconds a step if there is a `step`, otherwise in shares of the window. Most grown first.
     pub causes: Vec<CauseChange>,
+    /// Of the window, before and after.
+    #[serde(skip)]
+    pub stolen_shares: [f64; 2],
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -110,6 +113,7 @@ fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
             margin,
         },
         causes,
+        stolen_shares: [base, new].map(Gpu::stolen_share),
     }
 }
 
@@ -136,6 +140,15 @@ impl GpuChange {
     /// The step time, or where there is none the idle share.
     pub fn measure(&self) -> &Measure {
         self.step.as_ref().unwrap_or(&self.idle_share)
+    }
+
+    /// The change in [`Self::measure`], had a hypervisor cost each run all that it may have.
+    pub fn change_without_steal(&self) -> f64 {
+        let [before, after] = self.stolen_shares;
+        match self.step {
+            Some(step) => (1.0 + step.change) * (1.0 - after) / (1.0 - before) - 1.0,
+            None => self.idle_share.change - after + before,
+        }
     }
 
     /// In the unit of `causes`.

@@ -160,6 +160,13 @@ fn check_regression(gpu: &GpuChange, limit: f64) -> Finding {
             Outcome::CannotTell,
             format!("{stated}. That is within the noise; record longer runs"),
         ),
+        (true, is_over) if is_over != (gpu.change_without_steal() > limit) => {
+            let [before, after] = gpu.stolen_shares.map(points);
+            let why = format!(
+                "{stated}. The hypervisor may have cost the baseline {before} and this run {after}, which could decide it; record the higher one again"
+            );
+            (Outcome::CannotTell, why)
+        }
         (true, false) => (Outcome::Pass, stated),
         (true, true) => (Outcome::Fail, format!("{stated}. {}", gpu.growth())),
     };

@@ -37,6 +37,8 @@ pub struct Gpu {
     #[serde(default)]
     pub idle_share_margin: f64,
     #[serde(default)]
+    stolen_s: f64,
+    #[serde(default)]
     pub launches: u64,
     pub causes: Vec<Cause>,
     pub steps: Option<Steps>,
@@ -139,6 +141,10 @@ impl Summary {
 impl Gpu {
     pub fn idle_share(&self) -> f64 {
         self.idle_s.unwrap_or(0.0) / self.window_s.max(f64::EPSILON)
+    }
+
+    pub fn stolen_share(&self) -> f64 {
+        self.stolen_s / self.window_s.max(f64::EPSILON)
     }
 
     pub fn is_cpu(&self) -> bool {

@@ -181,6 +181,8 @@ pub struct GpuReport {
     pub lost_work_s: f64,
     /// Half the width of the 95% interval of `idle_s / window_s`, from its spread within the run.
     pub idle_share_margin: f64,
+    /// How much of `idle_s` may be due to a hypervisor that kept the job's CPUs from running.
+    pub stolen_s: f64,
 }
 
 impl GpuReport {

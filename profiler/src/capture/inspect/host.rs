@@ -64,11 +64,12 @@ impl Inspector for Allowances {
                     }),
             );
         let statistics = std::fs::read_to_string("/proc/stat").unwrap_or_default();
-        let (cpus, idle_ms) = statistics.lines().filter_map(idle_time).unzip();
+        let (cpus, idle_ms, stolen_ms) = statistics.lines().filter_map(unused_time).collect();
         found.cpu_idleness.push(CpuIdleness {
             time: now(),
             cpus,
             idle_ms,
+            stolen_ms,
         });
         INTERVAL
     }
@@ -113,15 +114,25 @@ impl Allowances {
     }
 }
 
-/// From a line of `/proc/stat`: the CPU's number, which parsers of that file leave out, and its
-/// idle and I/O wait time.
-fn idle_time(line: &str) -> Option<(u32, u64)> {
+/// From a line of `/proc/stat`: the CPU's number, which parsers of that file leave out, its idle
+/// and I/O wait time, and its stolen time.
+fn unused_time(line: &str) -> Option<(u32, u64, u64)> {
     let mut columns = line.strip_prefix("cpu")?.split(' ');
     let cpu = columns.next()?.parse().ok()?;
-    let ticks: u64 = columns
-        .skip(3)
-        .take(2)
-        .filter_map(|ticks| ticks.parse::<u64>().ok())
-        .sum();
-    Some((cpu, ticks * 1000 / procfs::ticks_per_second()))
+    let mut times =
+        columns.map(|ticks| ticks.parse::<u64>().unwrap_or(0) * 1000 / procfs::ticks_per_second());
+    let idle = times.nth(3)? + times.next()?;
+    Some((cpu, idle, times.nth(2).unwrap_or(0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn idle_and_stolen_time_are_read_for_each_cpu_and_not_for_their_sum() {
+        let line = "cpu7 1 2 4 800 16 32 64 128 256 512";
+        assert_eq!(unused_time(line), Some((7, 8160, 1280)));
+        assert_eq!(unused_time(&line.replace('7', " ")), None);
+    }
 }

@@ -60,6 +60,9 @@ pub struct CpuIdleness {
     pub cpus: Vec<u32>,
     #[prost(uint64, repeated, tag = "3")]
     pub idle_ms: Vec<u64>,
+    /// For how long a hypervisor had kept each from running.
+    #[prost(uint64, repeated, tag = "4")]
+    pub stolen_ms: Vec<u64>,
 }
 
 /// In how many periods a cgroup's CPU limit has been reached, since it was made.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use whyidle_tests::recording::{Call, Chunks, Parts};
-use whyidle_tests::{Background, Rig, generated, must_run, peak_megabytes, wait_for};
+use whyidle_tests::{Background, Rig, collector_of, generated, must_run, peak_megabytes, wait_for};
 
 /// Some 25,000 launches a second, which is over the probes' budget on any machine.
 const HOT: &str = "--load sleep:60 --kernels 1500 --step-ms 25";
@@ -48,7 +48,7 @@ fn probes_that_were_attached_one_by_one_rest_and_come_back() {
     let rig = Rig::default();
     let job = Rig::light_job("--load sleep:60 --kernels 150 --step-ms 25 --seconds 90");
     let mut whyidle = rig.run();
-    let _whyidle = Background::start(whyidle.env("WHYIDLE_SINGLE_UPROBES", "1").args(job));
+    let whyidle = Background::start(whyidle.env("WHYIDLE_SINGLE_UPROBES", "1").args(job));
     rig.wait_for_training(0);
     wait_for("launches after a rest", || {
         std::thread::sleep(Duration::from_millis(500));
@@ -72,6 +72,17 @@ fn probes_that_were_attached_one_by_one_rest_and_come_back() {
                 launches.filter(|launch| launch.time > rest.to).count() > 1000
             })
     });
+    // Their removal takes seconds, and holds up the next test that attaches one by one.
+    let collector = collector_of(whyidle.0.id()).unwrap();
+    drop(whyidle);
+    wait_for("the collector to end", || has_ended(collector));
+}
+
+/// A process is a zombie as soon as its first thread is.
+fn has_ended(pid: i32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/status")).map_or(true, |status| {
+        status.contains("(zombie)") && status.contains("Threads:\t1\n")
+    })
 }
 
 #[test]

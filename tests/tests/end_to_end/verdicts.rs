@@ -75,11 +75,10 @@ fn sixty_forty_reads_so_in_either_order() {
     for plan in ["sleep:60,spin:40", "spin:40,sleep:60"] {
         let outcome = train(&format!("--load {plan}"));
         outcome.assert_verdict("pipeline.wait");
-        assert!((outcome.share("pipeline.wait") - 0.6).abs() < 0.1, "{plan}");
-        assert!(
-            (outcome.share("pipeline.preprocess") - 0.4).abs() < 0.1,
-            "{plan}"
-        );
+        // The rest is hand-offs, which take longer on a busy host.
+        let planted = outcome.share("pipeline.wait") + outcome.share("pipeline.preprocess");
+        let waited = outcome.share("pipeline.wait") / planted;
+        assert!(planted > 0.7 && (waited - 0.6).abs() < 0.07, "{plan}");
     }
 }
 

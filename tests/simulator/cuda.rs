@@ -9,17 +9,18 @@
     reason = "NVIDIA's contracts apply"
 )]
 
+mod context;
 #[allow(dead_code, reason = "shared with the other library")]
 mod device;
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::Thread;
 use std::time::Duration;
 
-use device::{Gpu, gpus, has_trait, now, own_folder, uuid};
+use context::{Context, Work};
+use device::{Gpu, gpus, has_trait, now, uuid};
 
 type Handle = *mut c_void;
 
@@ -29,9 +30,7 @@ const NOT_INITIALIZED: c_int = 3;
 const NO_DEVICE: c_int = 100;
 const NOT_READY: c_int = 600;
 
-/// With this many kernels pending, a launch stalls.
-const QUEUE_DEPTH: usize = 1024;
-const COPY_BYTES_PER_NS: u64 = 10;
+const COLLECTIVE_POLL: Duration = Duration::from_millis(2);
 const CONTEXT_CREATION: Duration = Duration::from_millis(200);
 const SLOW_CONTEXT_CREATION: Duration = Duration::from_secs(4);
 
@@ -43,48 +42,6 @@ static CONTEXTS: OnceLock<Vec<Mutex<Context>>> = OnceLock::new();
 
 thread_local! {
     static CURRENT: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Context {
-    gpu: &'static Gpu,
-    is_retained: bool,
-    /// When each stream's, event's and pending kernel's work ends.
-    streams: BTreeMap<usize, u64>,
-    events: BTreeMap<usize, u64>,
-    pending: VecDeque<u64>,
-    in_collective: bool,
-}
-
-impl Context {
-    fn new(gpu: &'static Gpu) -> Mutex<Self> {
-        Mutex::new(Self {
-            gpu,
-            is_retained: false,
-            streams: BTreeMap::new(),
-            events: BTreeMap::new(),
-            pending: VecDeque::new(),
-            in_collective: false,
-        })
-    }
-
-    fn retain(&mut self) {
-        if std::mem::replace(&mut self.is_retained, true) {
-            return;
-        }
-        // A test may mount the host's /proc beside the libraries.
-        let host_pid = own_folder().and_then(|folder| {
-            folder
-                .join("host-proc/self")
-                .read_link()
-                .ok()?
-                .to_str()?
-                .parse()
-                .ok()
-        });
-        if let Some(slot) = self.gpu.join() {
-            self.gpu.device.host_pids[slot].store(host_pid.unwrap_or(0), SeqCst);
-        }
-    }
 }
 
 fn context_at(ordinal: usize) -> Option<MutexGuard<'static, Context>> {
@@ -118,42 +75,46 @@ fn visible_gpus() -> Vec<&'static Gpu> {
     )
 }
 
-/// The GPU has no thread of its own, so whoever waits for a collective keeps it spinning.
-fn finish_collective() {
-    let Some(device) = with_context(|context| {
-        std::mem::take(&mut context.in_collective).then_some(context.gpu.device)
-    }) else {
-        return;
-    };
-    let number = device.collectives.load(SeqCst);
-    let arrival = |gpu: &Gpu| {
-        (gpu.device.collectives.load(SeqCst) >= number)
-            .then(|| gpu.device.arrivals[number as usize % 2].load(SeqCst))
-    };
+/// Waits until `end` gives a time, which it cannot while a collective holds that work back.
+fn wait_for(end: impl Fn(&Context) -> Option<u64>) -> c_int {
     loop {
-        let time = now();
-        let last_arrival = gpus()
-            .iter()
-            .try_fold(0, |last, gpu| Some(arrival(gpu)?.max(last)));
-        let spin = last_arrival
-            .unwrap_or(time)
-            .saturating_sub(device.busy_until.load(SeqCst));
-        device.total_spinning.fetch_add(spin, SeqCst);
-        let end = device.run(spin, 0);
-        if last_arrival.is_some() {
-            wait_until(end);
-            return;
+        let known = context_at(CURRENT.get()).map_or(Some(0), |mut context| {
+            context.advance();
+            end(&context)
+        });
+        match known {
+            Some(time) => return wait_until(time),
+            None => std::thread::sleep(COLLECTIVE_POLL),
         }
-        std::thread::sleep(Duration::from_millis(2));
     }
 }
 
-fn stream_end(stream: Handle) -> u64 {
-    with_context(|context| context.streams.get(&stream.addr()).copied().unwrap_or(0))
+fn query(end: impl Fn(&Context) -> Option<u64>) -> c_int {
+    let is_pending = with_context(|context| end(context).is_none_or(|end| now() < end));
+    if is_pending { NOT_READY } else { SUCCESS }
 }
 
-fn event_end(event: Handle) -> u64 {
-    with_context(|context| context.events.get(&event.addr()).copied().unwrap_or(0))
+fn submit(work: Work, stream: Handle) -> c_int {
+    static PROXY: OnceLock<Thread> = OnceLock::new();
+    if with_context(|context| context.submit(work, stream.addr())) {
+        PROXY
+            .get_or_init(|| std::thread::spawn(proxy).thread().clone())
+            .unpark();
+    }
+    wait_until(0)
+}
+
+/// The GPU has no thread of its own, so this one moves on the work behind a collective.
+fn proxy() {
+    loop {
+        let contexts = (0..).map_while(context_at);
+        let held = contexts.fold(false, |held, mut context| held | !context.advance());
+        if held {
+            std::thread::sleep(COLLECTIVE_POLL);
+        } else {
+            std::thread::park();
+        }
+    }
 }
 
 fn wait_until(time: u64) -> c_int {
@@ -170,35 +131,17 @@ fn wait_until(time: u64) -> c_int {
 }
 
 unsafe fn launch(duration: *const c_void, stream: Handle) -> c_int {
-    let Some(device) = with_context(|context| {
-        context.retain();
-        Some(context.gpu.device)
-    }) else {
-        return NOT_INITIALIZED;
-    };
     // SAFETY: the caller passes null or a pointer to a duration.
     let Some(&duration) = (unsafe { duration.cast::<u64>().as_ref() }) else {
         return INVALID_VALUE;
     };
-    let oldest = with_context(|context| {
-        (context.pending.len() >= QUEUE_DEPTH).then(|| context.pending.pop_front())
-    });
-    wait_until(oldest.flatten().unwrap_or(0));
-    let is_collective = duration == COLLECTIVE;
-    let end = device.run(
-        if is_collective { 0 } else { duration },
-        now().max(stream_end(stream)),
-    );
-    if is_collective {
-        device.arrivals[(device.collectives.load(SeqCst) as usize + 1) % 2].store(end, SeqCst);
-        device.collectives.fetch_add(1, SeqCst);
-    }
-    with_context(|context| {
-        context.in_collective = is_collective;
-        context.streams.insert(stream.addr(), end);
-        context.pending.push_back(end);
-    });
-    SUCCESS
+    with_context(Context::retain);
+    wait_for(Context::has_room_at);
+    let work = match duration {
+        COLLECTIVE => Work::Collective,
+        nanos => Work::Kernel(nanos),
+    };
+    submit(work, stream)
 }
 
 unsafe fn launch_kernel(parameters: *const Handle, stream: Handle) -> c_int {
@@ -210,11 +153,9 @@ unsafe fn launch_kernel(parameters: *const Handle, stream: Handle) -> c_int {
     }
 }
 
-/// Copies use an engine of their own, which NVML does not count as busy. No bytes move.
-fn queue_copy(bytes: usize, stream: Handle) -> u64 {
-    let end = now().max(stream_end(stream)) + bytes as u64 / COPY_BYTES_PER_NS;
-    with_context(|context| context.streams.insert(stream.addr(), end));
-    end
+fn copy_and_wait(bytes: usize, stream: Handle) -> c_int {
+    submit(Work::Copy(bytes), stream);
+    wait_for(|context| context.stream_end(stream.addr()))
 }
 
 /// Exports one body under several names, each at an address of its own.
@@ -254,6 +195,17 @@ export!(cuDevicePrimaryCtxRetain: (handle: *mut usize, ordinal: c_int) => {
     SUCCESS
 });
 
+export!(cuDevicePrimaryCtxGetState: (ordinal: c_int, flags: *mut c_uint, is_active: *mut c_int) => {
+    let context = context_at(ordinal as usize);
+    (*flags, *is_active) = (0, context.is_some_and(|context| context.is_retained).into());
+    SUCCESS
+});
+
+export!(cuCtxGetCurrent: (handle: *mut usize) => {
+    *handle = CURRENT.get().wrapping_add(1);
+    SUCCESS
+});
+
 export!(cuCtxSetCurrent: (handle: usize) => {
     CURRENT.set(handle.wrapping_sub(1));
     SUCCESS
@@ -280,47 +232,31 @@ export!(cuGraphLaunch, cuGraphLaunch_ptsz: (graph: Handle, stream: Handle) => la
 
 export!(
     cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz, cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz,
-    cuMemcpyAsync, cuMemcpyAsync_ptsz: (_to: Handle, _from: Handle, bytes: usize, stream: Handle) => {
-        queue_copy(bytes, stream);
-        wait_until(0)
-    }
+    cuMemcpyAsync, cuMemcpyAsync_ptsz: (_to: Handle, _from: Handle, bytes: usize, stream: Handle) => submit(Work::Copy(bytes), stream)
 );
 
 // As into pageable memory, which is how `.item()` comes to wait inside a copy.
 export!(cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz: (
     _to: Handle, _from: Handle, bytes: usize, stream: Handle
-) => wait_until(queue_copy(bytes, stream)));
+) => copy_and_wait(bytes, stream));
 
 export!(cuMemcpyBatchAsync, cuMemcpyBatchAsync_ptsz: (
     _to: Handle, _from: Handle, sizes: *const usize, count: usize, _attributes: Handle,
     _indices: Handle, _attribute_count: usize, _failed: Handle, stream: Handle
-) => {
-    queue_copy((0..count).map(|index| *sizes.add(index)).sum(), stream);
-    wait_until(0)
-});
+) => submit(Work::Copy((0..count).map(|index| *sizes.add(index)).sum()), stream));
 
 export!(
     cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds, cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds, cuMemcpy,
     cuMemcpy_ptds: (_to: Handle, _from: Handle, bytes: usize)
-    => wait_until(queue_copy(bytes, std::ptr::null_mut()))
+    => copy_and_wait(bytes, std::ptr::null_mut())
 );
 
-export!(cuStreamSynchronize, cuStreamSynchronize_ptsz: (stream: Handle) => {
-    finish_collective();
-    wait_until(stream_end(stream))
-});
-
-export!(cuCtxSynchronize, cuCtxSynchronize_v2: () => {
-    let end = with_context(|context| context.streams.values().copied().max());
-    wait_until(end.unwrap_or(0))
-});
-
-export!(cuEventRecord: (event: Handle, stream: Handle) => {
-    let end = stream_end(stream);
-    with_context(|context| context.events.insert(event.addr(), end));
-    SUCCESS
-});
-
-export!(cuEventSynchronize: (event: Handle) => wait_until(event_end(event)));
-export!(cuEventQuery: (event: Handle) => if now() < event_end(event) { NOT_READY } else { SUCCESS });
-export!(cuStreamQuery: (stream: Handle) => if now() < stream_end(stream) { NOT_READY } else { SUCCESS });
+export!(cuStreamSynchronize, cuStreamSynchronize_ptsz: (stream: Handle)
+    => wait_for(|context| context.stream_end(stream.addr())));
+export!(cuCtxSynchronize, cuCtxSynchronize_v2: () => wait_for(Context::end));
+export!(cuEventRecord: (event: Handle, stream: Handle) => submit(Work::Record(event.addr()), stream));
+export!(cuStreamWaitEvent: (stream: Handle, event: Handle, _flags: c_uint)
+    => submit(Work::Await(event.addr()), stream));
+export!(cuEventSynchronize: (event: Handle) => wait_for(|context| context.event_end(event.addr())));
+export!(cuEventQuery: (event: Handle) => query(|context| context.event_end(event.addr())));
+export!(cuStreamQuery: (stream: Handle) => query(|context| context.stream_end(stream.addr())));

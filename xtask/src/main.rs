@@ -10,6 +10,7 @@ mod install;
 mod lint;
 mod python;
 mod test;
+mod training;
 mod vm;
 
 use std::os::unix::fs::MetadataExt;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::debian::{install_unless_present, unpack};
-use crate::{build, ebpf, install, python, root_command, side_by_side, vm};
+use crate::{build, ebpf, install, python, root_command, side_by_side, training, vm};
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     let prepare = |shell: &Shell| {
@@ -14,6 +14,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
             vm::fetch(shell)?;
             ebpf::check(shell)?;
         }
+        training::install(shell)?;
         fetch_for_end_to_end(shell)
     };
     let (prometheus, tests) = side_by_side(prepare, || {
@@ -54,6 +55,7 @@ fn end_to_end(shell: &Shell, tests: &Path, prometheus: &Path, filter: Option<&st
     // One job at a time: they would otherwise starve each other.
     root_command(shell)
         .arg(python::setting(shell)?)
+        .arg(training::setting(shell)?)
         .arg(format!("WHYIDLE_TEST_PROMETHEUS={}", prometheus.display()))
         .arg(tests)
         .arg("--test-threads=1")

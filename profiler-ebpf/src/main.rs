@@ -17,6 +17,7 @@ mod cuda;
 mod disk;
 mod events;
 mod kernel;
+mod marks;
 mod pause;
 mod scheduler;
 mod targets;

@@ -90,6 +90,8 @@ pub enum Field {
     /// A function's arguments, where they are not in the same registers as a syscall's.
     RegsCallArg1,
     RegsCallArg4,
+    /// The return address, where it has a register.
+    RegsLink,
     RegsInstruction,
     RegsStack,
 }
@@ -146,6 +148,7 @@ pub mod tag {
     /// A thread that was already running.
     pub const FOUND: u32 = 13;
     pub const FOUND_GUEST: u32 = 14;
+    pub const MARK: u32 = 15;
 }
 
 /// Keys of the `WANTED` map are process ids in the collector's namespace. With this bit, a key is a
@@ -340,6 +343,41 @@ pub struct CudaCall {
     pub time: u64,
     pub stream: u64,
     pub args: [u64; 3],
+}
+
+/// The places in `PyTorch` that are probed. A uprobe's cookie.
+pub mod point {
+    pub const ENTER: u32 = 1;
+    pub const EXIT: u32 = 2;
+    /// Of a `RecordFunction`. These two stand in for `EXIT` in a stripped build.
+    pub const CONSTRUCT: u32 = 3;
+    pub const END: u32 = 4;
+    pub const BACKWARD: u32 = 5;
+    pub const BACKWARD_RETURN: u32 = 6;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Mark {
+    pub tag: u32,
+    pub tid: u32,
+    pub pid: u32,
+    /// A [`point`] value.
+    pub point: u32,
+    pub time: u64,
+    pub stack: u64,
+    /// Of the `RecordFunction`, or where a backward pass will return to.
+    pub address: u64,
+}
+
+pub const MARK_NAME_BYTES: usize = 96;
+
+/// The start of a range.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct NamedMark {
+    pub mark: Mark,
+    pub name: [u8; MARK_NAME_BYTES],
 }
 
 #[repr(C)]

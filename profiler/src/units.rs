@@ -45,6 +45,12 @@ pub fn bytes(count: u64) -> String {
     format!("{value:.decimals$} {}", unit.unwrap_or("TB"))
 }
 
+/// To three digits or more.
+pub fn figure(value: f64) -> String {
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$}")
+}
+
 /// `1 CPU`, `0.5 CPUs`
 pub fn counted(count: f64, noun: &str) -> String {
     let count = format!("{}", (count * 100.0).round() / 100.0);
@@ -125,6 +131,26 @@ pub fn parse_price(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give the price of one GPU for one hour, such as 2.50".to_owned())
 }
 
+/// `256`, `4,096`, `4_096`, `1e3`, `32x4`
+pub fn parse_count(text: &str) -> Result<u64, String> {
+    let factor = |text: &str| {
+        let mut groups = text.trim().split([',', '_']);
+        let first = groups.next()?.to_owned();
+        let digits =
+            groups.try_fold(first, |all, group| (group.len() == 3).then(|| all + group))?;
+        // A point before three digits could separate thousands.
+        let is_ambiguous = digits
+            .split_once('.')
+            .is_some_and(|(_, after)| after.len() == 3 && !after.contains(['e', 'E']));
+        let number = digits.parse::<f64>().ok().filter(|_| !is_ambiguous)?;
+        ((1.0..1e15).contains(&number) && number.fract() == 0.0).then_some(number as u64)
+    };
+    let mut factors = text.split(['x', 'X', '×', '*']);
+    let product = factors.try_fold(1, |product: u64, text| product.checked_mul(factor(text)?));
+    product
+        .ok_or_else(|| "give a whole number above zero, in digits, such as 256 or 32x8".to_owned())
+}
+
 /// `989T`, `1.2e12`, `312 TFLOPS`
 pub fn parse_flops(text: &str) -> Result<f64, String> {
     let text = text.trim().to_lowercase();
@@ -170,6 +196,29 @@ mod tests {
             ["312T", "312 TFLOPS", "3.12e14", "312000gflop/s"].map(parse_flops),
             [const { Ok(312e12) }; 4]
         );
+    }
+
+    #[test]
+    fn counts_as_people_type_them() {
+        for text in [
+            "4096", " 4,096 ", "4_096", "4096.0", "4.096e3", "512x8", "512 × 8",
+        ] {
+            assert_eq!(parse_count(text), Ok(4096), "{text}");
+        }
+        for text in [
+            "",
+            "0",
+            "-1",
+            "4k",
+            "4,5",
+            "1.000",
+            "2.5",
+            "nan",
+            "8x",
+            "1e14x1e14",
+        ] {
+            assert!(parse_count(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -23,6 +23,7 @@ pub mod recording;
 mod rig;
 mod servers;
 mod setting;
+pub mod training;
 
 pub use background::{Background, signal, wait_for};
 pub use browser::in_browser;

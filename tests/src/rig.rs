@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::{Background, Outcome, must_run, project_file, wait_for};
 
-const HOW_TO_RUN: &str = "run the tests with `cargo xtask test`";
+pub(crate) const HOW_TO_RUN: &str = "run the tests with `cargo xtask test`";
 
 pub struct Rig {
     folder: TempDir,
@@ -21,7 +21,7 @@ pub struct Rig {
 }
 
 /// `target/PROFILE`
-fn build_folder() -> PathBuf {
+pub(crate) fn build_folder() -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let mut folders = own.ancestors().skip(1);
     let found = folders.find(|folder| folder.join("whyidle").is_file());

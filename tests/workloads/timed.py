@@ -14,6 +14,7 @@ from simulated_gpu import SimulatedGpu
 IMAGES_IN_A_BATCH = 16
 FILES_IN_A_BATCH = 500
 LAUNCHES_IN_A_STEP = 500
+RANGES_IN_A_STEP = 5000
 
 Step = Callable[[], object]
 
@@ -102,7 +103,26 @@ def launches(options: argparse.Namespace) -> Step:
     return step
 
 
-JOBS = {job.__name__: job for job in [jpeg, files, launches]}
+def ranges(options: argparse.Namespace) -> Step:
+    import torch
+
+    torch.set_num_threads(1)
+    gpu, weight = SimulatedGpu(), torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    keep_to_one_cpu()
+
+    def step() -> None:
+        for _ in range(RANGES_IN_A_STEP):
+            with torch.profiler.record_function("token"):
+                progress()[0] += 1
+        weight.sum().backward()
+        optimizer.step()
+        gpu.launch(options.step_ms, options.kernels)
+
+    return step
+
+
+JOBS = {job.__name__: job for job in [jpeg, files, launches, ranges]}
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use xshell::Shell;
 
-use crate::{build, debian, figures, python, root_command, test};
+use crate::{build, debian, figures, python, root_command, test, training};
 
 const SECTIONS: [&str; 6] = [
     "verdicts",
@@ -32,11 +32,17 @@ pub enum Bench {
     /// Measure what whyidle costs, beside other profilers (about 90 minutes)
     Overhead {
         /// Run only this section
-        #[arg(long, value_parser = ["slowdown", "neighbours", "footprint", "reports", "watch"])]
+        #[arg(long, value_parser = ["slowdown", "flood", "neighbours", "footprint", "reports", "watch"])]
         only: Option<String>,
         /// Of each job with and without whyidle; more make the intervals narrower
         #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(8..))]
         pairs: u32,
+    },
+    /// Hold steps, idle time and the gate to the truth, on real training programs (about 25 minutes)
+    Training {
+        /// Run only this section; `recordings` renews those that the tests replay
+        #[arg(long, value_parser = ["steps", "gate", "recordings"])]
+        only: Option<String>,
     },
     /// Measure the HTML page of a generated hour on 8 GPUs (about a minute)
     Page,
@@ -67,6 +73,12 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
                 only,
             )
         }
+        Bench::Training { only } => {
+            debian::install_unless_present(shell, &["ip"], "iproute2")?;
+            covers_sections = only.as_deref() != Some("recordings");
+            let flags = only.iter().map(|only| format!("--only={only}").into());
+            ("training", "docs/training.md", flags.collect(), only)
+        }
         Bench::Page => {
             test::install_browser(shell)?;
             ("page", "docs/pictures.md", Vec::new(), None)
@@ -74,6 +86,7 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
     };
     let bench = root_command(shell)
         .arg(python::setting(shell)?)
+        .arg(training::setting(shell)?)
         .arg(build::executable(shell, name, "release")?);
     let figures = bench.args(flags).read()?;
     println!("{figures}");
@@ -86,7 +99,7 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
     let (kept, old) = text
         .split_once(&marker)
         .context("the page has lost its marker")?;
-    let figures = if ["accuracy", "overhead"].contains(&name) {
+    let figures = if ["accuracy", "overhead", "training"].contains(&name) {
         figures::merge(old.trim(), &figures, only.as_deref())
     } else {
         figures

@@ -7,11 +7,11 @@ use super::evidence::Describer;
 use super::forecast::{Gains, Run};
 use super::idle::{Gap, Idle};
 use super::ledger::Ledger;
-use super::measure::Measured;
+use super::measure::{LONGEST_TRIVIAL_WORK, Measured, busy_within};
 use super::placement::Placement;
-use super::report::{Allowance, CauseReport, Method, Stall};
+use super::report::{Allowance, CauseReport, Hang, Method, Stall};
 use super::roles::Roles;
-use super::steps::Step;
+use super::steps::{Schedule, Totals};
 use super::tally::Tally;
 use super::usage::Throttling;
 use super::{Cause, allowance, stalls};
@@ -54,10 +54,17 @@ pub struct Account {
     pub tally: Tally,
     pub ledger: Ledger,
     pub stalls: Vec<Stall>,
-    pub steps: Vec<Step>,
+    pub steps: Totals,
+    /// The window opens with the job's first step.
+    opens_with_step: bool,
+    /// The latest process to mark steps.
+    trainer: Option<ThreadId>,
+    pub last_progress: Nanos,
+    pub hang: Option<Hang>,
     pub gains: Gains,
     pub limits: Allowance,
     pub startup: Vec<CauseReport>,
+    pub startup_busy_s: f64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -92,7 +99,8 @@ impl Sums {
         let inferred = unprobed
             .iter()
             .filter_map(|&span| ledger.seconds_by_cause(span).remove(&Cause::TrainerLaunch));
-        let is_measured = idle.method != Method::Unmeasured || !unprobed.is_empty();
+        let is_measured =
+            idle.method != Method::Unmeasured || !unprobed.is_empty() || !idle.gaps.is_empty();
         let launches = measured.launches.iter();
         Self {
             measured: if is_measured {
@@ -145,7 +153,8 @@ impl Account {
             return None;
         }
         let window = idle.window.clip(focus);
-        let attribution = Attribution::new(timeline, roles, idle, measured.trainer, window);
+        let attribution =
+            Attribution::new(scene, idle, &measured.schedule, measured.trainer, window);
         let workers = roles.workers(timeline, &placement.processes, window);
         let own_workers = workers.iter().filter(|&&id| !timeline.threads[id].is_guest);
         let threads: BTreeSet<_> = own_workers.chain(&placement.processes).copied().collect();
@@ -180,17 +189,21 @@ impl Account {
                 .gpu
                 .map(|gpu| Throttling::of(gpu, window))
                 .unwrap_or_default(),
-            steps: measured
-                .steps
-                .iter()
-                .map(|&step| Step::of(step, &attribution.ledger))
-                .collect(),
+            steps: Totals::of(timeline, &measured.schedule, &attribution.ledger, window),
+            opens_with_step: measured.schedule.opens == Some(window.start),
+            trainer: measured
+                .schedule
+                .thread
+                .map(|id| timeline.threads[id].process),
+            last_progress: measured.last_progress,
+            hang: None,
             tally: attribution.tally,
             ledger: attribution.ledger,
             stalls: Vec::new(),
             gains: Gains::default(),
             limits: allowance::allowance(timeline, &threads, middle),
             startup: Vec::new(),
+            startup_busy_s: 0.0,
         };
         let describer = account.describer(scene);
         let stalls = attribution.stalls.iter();
@@ -198,7 +211,11 @@ impl Account {
             .filter_map(|(span, blamed)| stalls::describe(&describer, &workers, *span, blamed))
             .collect();
         if idle.window.start > focus.start {
-            account.startup = startup(scene, account.startup_span(timeline), measured);
+            let span = account.startup_span(timeline);
+            account.startup = startup(scene, span, measured);
+            if account.opens_with_step {
+                account.startup_busy_s = seconds(busy_within(placement.windows(), span));
+            }
         }
         if wants_forecasts && account.ledger.idle_s(window) >= NEGLIGIBLE * seconds(window.len()) {
             let causes = Describer {
@@ -211,7 +228,7 @@ impl Account {
                 roles,
                 ledger: &account.ledger,
                 window,
-                steps: &measured.steps,
+                steps: &measured.schedule.spans(),
                 trainer: measured.trainer,
                 processes: &placement.processes,
                 workers: &workers,
@@ -226,8 +243,14 @@ impl Account {
     }
 
     pub fn merge(&mut self, later: Self) {
-        // Before its first launch, a job only sets the GPU up.
-        if self.launching.is_empty() && !later.launching.is_empty() {
+        // Before its first launch or its first step, a job only sets the GPU up.
+        let is_start_up = later.opens_with_step
+            && self
+                .steps
+                .source
+                .is_none_or(|source| Some(source) > later.steps.source)
+            && self.busy_s() <= later.busy_s().max(seconds(LONGEST_TRIVIAL_WORK));
+        if is_start_up || self.launching.is_empty() && !later.launching.is_empty() {
             *self = later;
             return;
         }
@@ -245,8 +268,25 @@ impl Account {
         self.tally.merge(later.tally);
         self.ledger.0.extend(later.ledger.0);
         stalls::merge(&mut self.stalls, later.stalls);
-        self.steps.extend(later.steps);
+        self.steps.merge(later.steps);
+        self.trainer = later.trainer.or(self.trainer);
+        self.last_progress = self.last_progress.max(later.last_progress);
         self.gains.merge(&later.gains);
+    }
+
+    /// A pipe or a wrapper script may hide it from the exit status. Without marks, the process that was
+    /// killed may be only a helper.
+    pub fn has_failed(&self, timeline: &Timeline) -> bool {
+        let last = self.trainer.or(self
+            .processes
+            .last()
+            .copied()
+            .filter(|_| timeline.start.attached));
+        last.is_some_and(|process| timeline.threads[process].failed)
+    }
+
+    fn busy_s(&self) -> f64 {
+        seconds(self.sums.measured) - self.ledger.idle_s(self.window)
     }
 
     pub fn describer<'a>(&self, scene: Scene<'a>) -> Describer<'a> {
@@ -256,7 +296,7 @@ impl Account {
             roles: scene.roles,
             window: self.window,
             launches_per_second: self.sums.launches as f64 / seconds(probed),
-            steps: self.steps.len(),
+            steps: self.steps.count(),
             is_brief: false,
         }
     }
@@ -276,8 +316,9 @@ impl Account {
     }
 }
 
-/// Start-up is one long gap before the first launch.
-fn startup(Scene { timeline, roles }: Scene, span: Span, measured: &Measured) -> Vec<CauseReport> {
+/// Start-up is explained as one long gap.
+fn startup(scene: Scene, span: Span, measured: &Measured) -> Vec<CauseReport> {
+    let Scene { timeline, roles } = scene;
     let thread = measured
         .launches
         .first()
@@ -294,5 +335,5 @@ fn startup(Scene { timeline, roles }: Scene, span: Span, measured: &Measured) ->
         steps: 0,
         is_brief: false,
     };
-    describer.causes(&Attribution::new(timeline, roles, &idle, thread, span).tally)
+    describer.causes(&Attribution::new(scene, &idle, &Schedule::default(), thread, span).tally)
 }

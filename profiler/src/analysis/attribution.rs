@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::account::Scene;
 use super::blame::{Blame, Judge};
 use super::code::Annotator;
 use super::idle::{Gap, Idle};
 use super::ledger::{Entry, Ledger};
 use super::roles::{Role, Roles};
+use super::steps::Schedule;
 use super::tally::Tally;
 use super::walk::{Piece, Walker};
 use super::{Cause, inference};
@@ -39,7 +41,7 @@ impl<'a> Explainer<'a> {
         let pieces = self.walker.explain(gap);
         let mut blamed = Blamed::with_capacity(3 * pieces.len());
         for piece in pieces {
-            self.annotator.split(piece, |piece| {
+            self.annotator.split(&piece, |piece| {
                 blamed.push((self.judge.blame(&piece, gap), piece));
             });
         }
@@ -49,8 +51,9 @@ impl<'a> Explainer<'a> {
     /// As [`Self::explain`], for a gap with too many clues to keep.
     pub fn for_each_clue(&mut self, gap: &Gap, mut found: impl FnMut(Clue)) {
         for piece in self.walker.explain(gap) {
-            self.annotator
-                .split(piece, |piece| found((self.judge.blame(&piece, gap), piece)));
+            self.annotator.split(&piece, |piece| {
+                found((self.judge.blame(&piece, gap), piece));
+            });
         }
     }
 }
@@ -75,12 +78,13 @@ pub struct Attribution {
 impl Attribution {
     /// Of the idle time within `span`.
     pub fn new(
-        timeline: &Timeline,
-        roles: &Roles,
+        scene: Scene,
         idle: &Idle,
+        schedule: &Schedule,
         trainer: ThreadId,
         span: Span,
     ) -> Self {
+        let Scene { timeline, roles } = scene;
         let mut attribution = Self {
             tally: Tally::default(),
             ledger: Ledger::default(),
@@ -97,9 +101,9 @@ impl Attribution {
             }
         }
         inference::explain_unprobed(
-            timeline,
-            roles,
+            scene,
             idle,
+            schedule,
             trainer,
             span,
             |gap, blamed, is_one_gap| {

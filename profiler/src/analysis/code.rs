@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use super::roles::Roles;
+use super::roles::{Fetching, Roles};
 use super::stack_kind::StackKind;
 use super::walk::Piece;
 use crate::recording::{CpuSample, Operation, PythonSample};
@@ -21,8 +21,8 @@ pub struct Code {
     pub kind: Option<StackKind>,
 }
 
-/// A thread, the operation that it is blocked in if it is, and whether the piece is short.
-type Sort = (ThreadId, Option<Operation>, bool);
+/// A thread, the operation that it is blocked in if it is, whether the piece is short, and whether it is in a fetch.
+type Sort = (ThreadId, Option<Operation>, bool, Fetching);
 
 pub struct Annotator<'a> {
     timeline: &'a Timeline<'a>,
@@ -44,7 +44,27 @@ impl<'a> Annotator<'a> {
         }
     }
 
-    pub fn split(&mut self, mut piece: Piece, mut out: impl FnMut(Piece)) {
+    pub fn split(&mut self, piece: &Piece, mut out: impl FnMut(Piece)) {
+        for (span, fetching) in self.roles.fetching(piece.chain.thread, piece.span) {
+            if !span.is_empty() {
+                self.split_by_samples(
+                    Piece {
+                        span,
+                        ..piece.clone()
+                    },
+                    fetching,
+                    &mut out,
+                );
+            }
+        }
+    }
+
+    fn split_by_samples(
+        &mut self,
+        mut piece: Piece,
+        fetching: Fetching,
+        mut out: impl FnMut(Piece),
+    ) {
         let Some(segment) = piece.segment.filter(|segment| segment.in_driver.is_none()) else {
             return out(piece);
         };
@@ -56,7 +76,7 @@ impl<'a> Annotator<'a> {
             _ => (None, piece.span, within(samples.cpu(thread), piece.span)),
         };
         let python = within(samples.python(thread), searched);
-        let sort = (thread, operation, searched.len() < SHORT_PIECE);
+        let sort = (thread, operation, searched.len() < SHORT_PIECE, fetching);
         self.held_cpu
             .extend(cpu.last().map(|&(_, sample)| (sort, sample)));
         self.held_python
@@ -76,7 +96,10 @@ impl<'a> Annotator<'a> {
             Code {
                 cpu: nearest(cpu, middle).or_else(|| self.held_cpu.get(&sort).copied()),
                 python,
-                kind: python.and_then(|sample| self.roles.task_in(sample.stack)),
+                kind: task(
+                    python.and_then(|sample| self.roles.task_in(sample.stack)),
+                    fetching,
+                ),
             }
         };
         for cut in times.windows(2).map(|pair| pair[0].midpoint(pair[1])) {
@@ -100,12 +123,22 @@ impl<'a> Annotator<'a> {
     /// A save or a restart is an event, so a sample of one does not speak for much later pieces.
     fn held(&self, sort: Sort, moment: Nanos) -> Option<PythonSample> {
         let held = self.held_python.get(&sort);
-        let sample = *held.or_else(|| self.held_python.get(&(sort.0, sort.1, true)))?;
+        let sample = *held.or_else(|| self.held_python.get(&(sort.0, sort.1, true, sort.3)))?;
         let is_event = matches!(
             self.roles.task_in(sample.stack),
             Some(StackKind::Checkpoint | StackKind::Restart)
         );
         (!is_event || moment - time(sample.time) < 8 * SHORT_PIECE).then_some(sample)
+    }
+}
+
+/// A mark is sure where a sample is only near.
+fn task(sampled: Option<StackKind>, fetching: Fetching) -> Option<StackKind> {
+    match (fetching, sampled) {
+        (Fetching::OnItsOwn, None) => Some(StackKind::Loading),
+        (Fetching::FromWorkers, None) => Some(StackKind::Handoff),
+        (Fetching::No, Some(StackKind::Loading)) => None,
+        _ => sampled,
     }
 }
 

@@ -3,9 +3,10 @@
 use super::Cause;
 use super::attribution::Explainer;
 use super::idle::{Gap, Idle};
-use super::report::Method;
+use super::report::{Method, StepSource};
 use super::roles::{Role, Roles};
 use super::stack_kind::{self, StackKind};
+use super::steps::Schedule;
 use crate::timeline::{MILLISECOND, Nanos, Span, ThreadId, Timeline};
 
 /// Less computing than this between two fetches is part of one fetch.
@@ -14,11 +15,33 @@ const FEWEST_STEPS: usize = 5;
 /// Samples miss many fetches that are shorter.
 const SURELY_SAMPLED: Nanos = 20 * MILLISECOND;
 
-/// Also gives the steps, each from the end of one fetch to the end of the next.
-pub fn measure(timeline: &Timeline, roles: &Roles, trainer: ThreadId) -> (Idle, Vec<Span>) {
+/// Where none are marked, also gives the steps, each from the end of one fetch to the end of the next.
+pub fn measure(
+    timeline: &Timeline,
+    roles: &Roles,
+    trainer: ThreadId,
+    marked: &Schedule,
+) -> (Idle, Schedule) {
     let mut window = after_start_up(timeline, trainer);
+    if let Some(last) = marked.steps.last() {
+        let evaluated = marked.evaluations.last().map_or(0, |last| last.span.end);
+        let has_ended = timeline.is_last && timeline.threads[trainer].exited.is_some();
+        window = Span::new(
+            marked
+                .opens
+                .map_or(window.start, |opens| opens.max(timeline.known.start)),
+            if has_ended {
+                last.span.end.max(evaluated)
+            } else {
+                window.end
+            },
+        );
+    }
     let (busy, fetches) = divide(timeline, roles, trainer, window);
-    let ends = ends_of_fetches(timeline, roles, trainer, &busy, fetches);
+    let ends = match marked.source {
+        Some(_) => Vec::new(),
+        None => ends_of_fetches(timeline, roles, trainer, &busy, fetches),
+    };
     // What comes before the first batch and after the last is no training.
     if let [first, .., last] = ends[..]
         && !timeline.start.attached
@@ -46,7 +69,7 @@ pub fn measure(timeline: &Timeline, roles: &Roles, trainer: ThreadId) -> (Idle, 
             gaps,
             ..Idle::of(Method::TrainersCpu, window)
         },
-        steps,
+        Schedule::of_spans(StepSource::Loader, steps),
     )
 }
 

@@ -1,7 +1,7 @@
 //! All that is kept of one part of a recording, or of all the parts so far.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::account::{Account, Device, Scene};
 use super::evidence::Describer;
@@ -10,9 +10,11 @@ use super::placement::{self, Placement};
 use super::roles::Roles;
 use super::tally::add_up;
 use super::usage::Usage;
-use super::{measure, ranks, restarts};
-use crate::recording::Call;
+use super::{hang, measure, ranks, restarts};
+use crate::recording::{Call, MarkKind};
 use crate::timeline::{Nanos, Span, Timeline, time};
+
+const MOST_RANGE_NAMES: usize = 10;
 
 /// What is wanted beside the causes.
 #[derive(Clone, Copy)]
@@ -34,6 +36,9 @@ pub struct Digest {
     /// By symbol.
     pub probe_hits: BTreeMap<u32, u64>,
     pub shed: Nanos,
+    /// Some names of the user's own ranges.
+    pub ranges: BTreeSet<String>,
+    pub marks_rested: bool,
     pub warnings: Vec<String>,
     pub sketch: Sketch,
 }
@@ -70,6 +75,14 @@ impl Digest {
         digest.shed = shed.fold(0, |sum, span| {
             sum.saturating_add(span.clip(timeline.focus).len())
         });
+        for mark in &timeline.records.marks {
+            digest.marks_rested |= mark.kind() == MarkKind::RangesRest;
+            let is_users =
+                mark.kind() == MarkKind::Range && !mark.is_fetch() && !mark.is_optimizers();
+            if is_users && digest.ranges.len() < MOST_RANGE_NAMES {
+                digest.ranges.insert(mark.name.clone());
+            }
+        }
         if let Some(grain) = wanted.picture {
             digest.sketch = Sketch::of(timeline, grain);
         }
@@ -83,7 +96,8 @@ impl Digest {
                 continue;
             };
             let account_of = |measured| Account::new(scene, placement, measured, wanted.forecasts);
-            let pause = measure::measure_pause(scene.timeline, placement, &work);
+            let pause = measure::measure_pause(scene.timeline, placement, &work)
+                .filter(|_| wanted.restarts);
             self.pauses.extend(
                 pause
                     .as_ref()
@@ -92,7 +106,7 @@ impl Digest {
             );
             if let Some(account) = account_of(&work) {
                 accounts.push(account);
-                steps.push(work.steps);
+                steps.push(work.schedule.spans());
             }
         }
         if accounts.len() > 1 {
@@ -121,6 +135,13 @@ impl Digest {
         }
     }
 
+    /// Call it once all the parts are merged.
+    pub fn find_hangs(&mut self, scene: Scene) {
+        for (device, account) in &mut self.accounts {
+            hang::judge(scene, account, self.pauses.remove(device));
+        }
+    }
+
     pub fn merge(&mut self, later: Self, wanted: Wanted) {
         for (device, account) in later.accounts {
             for next in self.pauses.remove(&device).into_iter().chain([account]) {
@@ -136,6 +157,9 @@ impl Digest {
         self.checkpoints.extend(later.checkpoints);
         add_up(&mut self.probe_hits, later.probe_hits);
         self.shed = self.shed.saturating_add(later.shed);
+        self.marks_rested |= later.marks_rested;
+        let room = MOST_RANGE_NAMES.saturating_sub(self.ranges.len());
+        self.ranges.extend(later.ranges.into_iter().take(room));
         for warning in later.warnings {
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);

@@ -1,8 +1,10 @@
 //! Reasons to trust a report less. Each says what was seen and what follows from it.
 
+use std::collections::BTreeSet;
+
 use super::Cause;
 use super::account::Account;
-use super::report::{GpuReport, Method};
+use super::report::{GpuReport, Method, StepSource};
 use crate::timeline::{Nanos, SECOND, Span, Timeline, seconds};
 use crate::units::duration;
 
@@ -102,4 +104,52 @@ pub fn about_steal(gpu: &GpuReport) -> Option<String> {
             duration(gpu.stolen_s)
         )
     })
+}
+
+/// `ranges` are some of those that the job's own code marked.
+pub fn about_steps(
+    timeline: &Timeline,
+    gpu: &GpuReport,
+    ranges: &BTreeSet<String>,
+    marks_rested: bool,
+) -> Vec<String> {
+    let mut doubts = Vec::new();
+    let hints = &timeline.start.steps;
+    let is_named = gpu
+        .steps
+        .as_ref()
+        .is_some_and(|steps| steps.source == StepSource::Mark);
+    if let Some(name) = hints.name.as_ref().filter(|_| !is_named) {
+        let names: Vec<_> = ranges.iter().map(|name| format!("`{name}`")).collect();
+        let remedy = match names.join(", ") {
+            _ if timeline.start.sampled => "Ranges are seen only with the eBPF probes".to_owned(),
+            none if none.is_empty() => {
+                format!("Put `with torch.profiler.record_function(\"{name}\"):` around the step")
+            }
+            names => {
+                format!("The job's ranges include {names}; give one to `whyidle report --step`")
+            }
+        };
+        doubts.push(format!(
+            "no range called `{name}` was seen, so it is not the step. {remedy}"
+        ));
+    }
+    if hints.samples.is_some() && gpu.steps.is_none() {
+        doubts.push("no steps were found, so there is no figure for samples a second. Mark the step with `record_function`, and name it with `--step`".to_owned());
+    }
+    if let Some(steps) = gpu.steps.as_ref().filter(|_| !gpu.stages.is_empty()) {
+        let in_steps = steps.mean_s * steps.times.count as f64;
+        // The steps at both ends of a recording may be cut.
+        if gpu.training_s() - in_steps > (gpu.window_s / 4.0).max(2.0 * steps.mean_s).max(2.0) {
+            doubts.push(format!(
+                "the steps take only {} of {}. The rest is other work, or work that the host had queued far ahead, so they do not give the job's speed",
+                duration(in_steps),
+                duration(gpu.training_s())
+            ));
+        }
+    }
+    if marks_rested {
+        doubts.push("the job marks so many ranges that their probes rested. Meanwhile steps are counted by backward passes, if at all, and their parts and evaluations are not seen. `--detail full` sees every range, at a higher cost".to_owned());
+    }
+    doubts
 }

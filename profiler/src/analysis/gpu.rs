@@ -1,10 +1,15 @@
 //! The report on one device, from its account.
 
+use std::collections::BTreeMap;
+
 use super::account::{Account, Device};
 use super::evidence::Describer;
-use super::report::{CauseReport, GpuReport, Method, Process, Stall, Throttled, Verdict};
+use super::report::{
+    CauseReport, GpuReport, Method, Process, Stage, StageReport, Stall, StepSource, Throttled,
+    Verdict,
+};
 use super::usage::Usage;
-use super::{Cause, advice, forecast, money, phases, spread, steps};
+use super::{Cause, advice, forecast, money, phases, spread};
 use crate::timeline::{Nanos, SECOND, Span, ThreadId, Timeline, seconds};
 
 /// Less than one of NVML's windows is no basis for any verdict.
@@ -25,18 +30,22 @@ impl Account {
         let causes = describer.causes(&self.tally);
         let idle_s = causes.iter().fold(0.0, |sum, cause| sum + cause.seconds);
         let can_judge = is_measured && window_s >= seconds(SHORTEST_JUDGED_WINDOW);
-        let verdict = if can_judge {
+        let verdict = if let Some(hang) = &self.hang {
+            Verdict::Starved(hang.cause)
+        } else if can_judge {
             self.verdict(timeline, &causes, window_s)
         } else {
             Verdict::Starved(Cause::Unknown)
         };
         let is_whole = can_judge && window_s >= (1.0 - MOST_LEFT_OUT) * seconds(window.len());
         let mut forecasts = Vec::new();
-        if is_whole && verdict != Verdict::Healthy && self.has_chains(timeline) {
+        // What a hung job would gain is not a factor.
+        let can_judge = can_judge && self.hang.is_none();
+        if is_whole && can_judge && verdict != Verdict::Healthy && self.has_chains(timeline) {
             forecasts = self.gains.forecast(&causes, window_s);
         }
         forecasts.extend(forecast::ceiling(window_s, idle_s).filter(|_| can_judge));
-        let steps = steps::summarise(&self.steps);
+        let steps = self.steps.summarise(&timeline.start.steps);
         let usual_step = steps
             .as_ref()
             .map_or(0, |steps| (steps.times.p50_s * SECOND as f64) as Nanos);
@@ -44,26 +53,7 @@ impl Account {
             start_s: (stall.start_s - seconds(window.start - timeline.extent.start)).max(0.0),
             ..stall.clone()
         };
-        let (index, mig_index, uuid, name) = match self.device.clone() {
-            Device::Gpu {
-                index,
-                mig_index,
-                uuid,
-                name,
-            } => (index, mig_index, uuid, name),
-            Device::Cpu(_) => (
-                number,
-                None,
-                format!("cpu-{number}"),
-                "the trainer's CPU time".to_owned(),
-            ),
-            Device::Unidentified => (
-                number,
-                None,
-                "unknown".to_owned(),
-                "unidentified GPU".to_owned(),
-            ),
-        };
+        let (index, mig_index, uuid, name) = self.device.identity(number);
         GpuReport {
             uuid,
             name,
@@ -89,7 +79,7 @@ impl Account {
                 timeline,
                 self.method,
                 usage,
-                is_measured.then_some(window_s - idle_s),
+                is_measured.then_some(window_s - idle_s + self.startup_busy_s),
             ),
             launches: self.sums.launches,
             verdict,
@@ -99,6 +89,9 @@ impl Account {
                 .map(|cause| describer.path(&self.tally, cause))
                 .unwrap_or_default(),
             advice: advice::advise(&causes, &forecasts, self.gains.workers, &self.limits),
+            stages: self.stages(timeline, &causes, window_s),
+            evaluations: self.steps.evaluations(),
+            hang: self.hang.clone(),
             causes,
             forecasts,
             steps,
@@ -115,6 +108,46 @@ impl Account {
                 power: self.throttling.power_s,
             },
         }
+    }
+
+    fn stages(
+        &self,
+        timeline: &Timeline,
+        causes: &[CauseReport],
+        window_s: f64,
+    ) -> Vec<StageReport> {
+        if self
+            .steps
+            .source
+            .is_none_or(|source| source == StepSource::Launches)
+        {
+            return Vec::new();
+        }
+        let stage = |stage, seconds: f64, causes: BTreeMap<Cause, f64>| StageReport {
+            stage,
+            seconds: seconds.max(0.0),
+            idle_s: causes.values().fold(0.0, |sum, idle| sum + idle),
+            causes,
+        };
+        let (evaluation_s, in_evaluation) =
+            (self.steps.evaluation_s(), &self.steps.evaluation_idle_s);
+        let in_training = causes.iter().map(|each| {
+            (
+                each.cause,
+                (each.seconds - in_evaluation.get(&each.cause).unwrap_or(&0.0)).max(0.0),
+            )
+        });
+        let startup_s = seconds(self.startup_span(timeline).len());
+        let mut stages = vec![
+            StageReport {
+                idle_s: (startup_s - self.startup_busy_s).max(0.0),
+                ..stage(Stage::Startup, startup_s, BTreeMap::new())
+            },
+            stage(Stage::Train, window_s - evaluation_s, in_training.collect()),
+            stage(Stage::Eval, evaluation_s, in_evaluation.clone()),
+        ];
+        stages.retain(|stage| stage.seconds > 0.0);
+        stages
     }
 
     fn idle_share_margin(&self) -> f64 {
@@ -161,5 +194,31 @@ pub fn process(timeline: &Timeline, id: ThreadId) -> Process {
             .host
             .identity(id)
             .and_then(|identity| identity.rank),
+    }
+}
+
+impl Device {
+    /// Its index, MIG instance, UUID and name.
+    fn identity(&self, number: u32) -> (u32, Option<u32>, String, String) {
+        match self.clone() {
+            Self::Gpu {
+                index,
+                mig_index,
+                uuid,
+                name,
+            } => (index, mig_index, uuid, name),
+            Self::Cpu(_) => (
+                number,
+                None,
+                format!("cpu-{number}"),
+                "the trainer's CPU time".to_owned(),
+            ),
+            Self::Unidentified => (
+                number,
+                None,
+                "unknown".to_owned(),
+                "unidentified GPU".to_owned(),
+            ),
+        }
     }
 }

@@ -1,15 +1,17 @@
 //! Explains idle time that NVML measured while no launches were seen, by what the trainer was doing.
 //!
 //! Where launches were seen at other times, those teach how much of each of the trainer's activities
-//! leaves the GPU idle. Whatever that does not explain goes first to the trainer's waits and known
+//! leaves the GPU idle, in each part of a step. Whatever that does not explain goes first to the trainer's waits and known
 //! tasks, and last to plain running, which may only be spinning until the GPU is done.
 
 use foldhash::HashMap;
 
+use super::account::Scene;
 use super::attribution::{Blamed, Clue, Explainer};
 use super::blame::{Blame, Subject};
 use super::idle::{Gap, Idle};
-use super::roles::Roles;
+use super::report::Part;
+use super::steps::Schedule;
 use super::walk::Piece;
 use super::{Cause, stack_kind};
 use crate::timeline::{MILLISECOND, Nanos, Span, ThreadId, Timeline, Window};
@@ -19,8 +21,8 @@ const CONVINCING: f64 = 10.0 * MILLISECOND as f64;
 /// Running is the least sure, so it takes up NVML's noise, up to this factor.
 const MOST_STRETCH: f64 = 1.5;
 
-/// A cause, and the function if it is the trainer's own code or the reason if it is unknown.
-type Activity<'a> = (Cause, Option<&'a str>);
+/// A cause, the part of a step, and the function if it is the trainer's own code or the reason if it is unknown.
+type Activity<'a> = (Cause, Option<Part>, Option<&'a str>);
 
 /// In nanoseconds, or as shares of `time`.
 #[derive(Clone, Copy, Default)]
@@ -49,7 +51,8 @@ struct Lessons<'a> {
 }
 
 impl<'a> Lessons<'a> {
-    fn learn(timeline: &'a Timeline, roles: &Roles, idle: &Idle, trainer: ThreadId) -> Self {
+    fn learn(scene: Scene<'a>, idle: &Idle, schedule: &Schedule, trainer: ThreadId) -> Self {
+        let Scene { timeline, roles } = scene;
         let mut lessons = Self {
             timeline,
             exposures: HashMap::default(),
@@ -61,36 +64,62 @@ impl<'a> Lessons<'a> {
             .map(|window| window.span)
             .chain(idle.excluded.iter().chain(&timeline.left_out).copied());
         let mut explainer = Explainer::new(timeline, roles);
-        for look in idle
+        let looks = idle
             .window
             .clip(timeline.known)
-            .without(&Span::union(unseen))
-        {
-            explainer.for_each_clue(&Gap::new(look, trainer), |(blame, piece)| {
-                lessons.note(blame, &piece, |exposure| &mut exposure.time);
+            .without(&Span::union(unseen));
+        for (span, part) in looks.into_iter().flat_map(|look| schedule.divide(look)) {
+            explainer.for_each_clue(&Gap::new(span, trainer), |(blame, piece)| {
+                lessons.note(blame, &piece, part, |exposure| &mut exposure.time);
             });
         }
         explainer = Explainer::new(timeline, roles);
-        let gaps = idle.gaps.iter().flat_map(|&gap| {
-            let parts = gap.span.without(&timeline.left_out).into_iter();
-            parts.map(move |span| Gap { span, ..gap })
-        });
-        for (blame, piece) in gaps.flat_map(|gap| explainer.explain(&gap)) {
-            if blame.0 == Cause::TrainerLaunch {
-                lessons.note((Cause::TrainerCompute, Subject::Code), &piece, |exposure| {
-                    &mut exposure.between_launches
+        for &gap in &idle.gaps {
+            let spans = gap.span.without(&timeline.left_out).into_iter();
+            for (span, part) in spans.flat_map(|span| schedule.divide(span)) {
+                explainer.for_each_clue(&Gap { span, ..gap }, |(blame, piece)| {
+                    if blame.0 == Cause::TrainerLaunch {
+                        let running = (Cause::TrainerCompute, Subject::Code);
+                        lessons.note(running, &piece, part, |exposure| {
+                            &mut exposure.between_launches
+                        });
+                    } else {
+                        lessons.note(blame, &piece, part, |exposure| &mut exposure.idle);
+                    }
                 });
-            } else {
-                lessons.note(blame, &piece, |exposure| &mut exposure.idle);
             }
         }
         lessons
     }
 
-    fn note(&mut self, blame: Blame, piece: &Piece, books: fn(&mut Exposure) -> &mut f64) {
-        for detail in [None, Some(self.detail(blame, piece))] {
-            *books(self.exposures.entry((blame.0, detail)).or_default()) += piece.idle_nanos();
+    fn note(
+        &mut self,
+        blame: Blame,
+        piece: &Piece,
+        part: Option<Part>,
+        books: fn(&mut Exposure) -> &mut f64,
+    ) {
+        for activity in self.activities(blame, piece, part) {
+            *books(self.exposures.entry(activity).or_default()) += piece.idle_nanos();
         }
+    }
+
+    /// From the most general to the most particular.
+    fn activities(
+        &mut self,
+        blame @ (cause, _): Blame,
+        piece: &Piece,
+        part: Option<Part>,
+    ) -> impl Iterator<Item = Activity<'a>> + use<'a> {
+        let detail = Some(self.detail(blame, piece));
+        let in_part = part.map(|_| (cause, part, None));
+        [
+            Some((cause, None, None)),
+            in_part,
+            Some((cause, part, detail)),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     fn detail(&mut self, (cause, subject): Blame, piece: &Piece) -> &'a str {
@@ -106,7 +135,7 @@ impl<'a> Lessons<'a> {
         })
     }
 
-    fn expect(&mut self, (blame @ (cause, _), piece): &Clue) -> Exposure {
+    fn expect(&mut self, (blame @ (cause, _), piece): &Clue, part: Option<Part>) -> Exposure {
         if self.exposures.is_empty() {
             return Exposure::default();
         }
@@ -114,19 +143,21 @@ impl<'a> Lessons<'a> {
             idle: if rank(*cause) == 0 { 1.0 } else { 0.0 },
             ..Exposure::default()
         };
-        [None, Some(self.detail(*blame, piece))].into_iter().fold(
-            at_first_sight,
-            |usual, detail| {
+        self.activities(*blame, piece, part)
+            .fold(at_first_sight, |usual, activity| {
                 self.exposures
-                    .get(&(*cause, detail))
+                    .get(&activity)
                     .map_or(usual, |seen| seen.shares(usual))
-            },
-        )
+            })
     }
 
     /// The share of each piece that was idle, so that they add up to what NVML measured.
-    fn share_out(&mut self, window: Window, pieces: &[&Clue]) -> Vec<Exposure> {
-        let expected: Vec<_> = pieces.iter().map(|clue| self.expect(clue)).collect();
+    fn share_out(&mut self, window: Window, pieces: &[(&Clue, Option<Part>)]) -> Vec<Exposure> {
+        let expected: Vec<_> = pieces
+            .iter()
+            .map(|&(clue, part)| self.expect(clue, part))
+            .collect();
+        let pieces: Vec<_> = pieces.iter().map(|&(clue, _)| clue).collect();
         let mut given = vec![Exposure::default(); pieces.len()];
         let mut left = (1.0 - window.busy) * window.span.len() as f64;
         let rounds = [
@@ -180,13 +211,14 @@ struct Run {
     span: Span,
     blamed: Blamed,
     is_one_gap: bool,
+    part: Option<Part>,
 }
 
 /// Tells `found` of each stretch within `span`, what it is blamed on, and whether it was one gap.
 pub fn explain_unprobed(
-    timeline: &Timeline,
-    roles: &Roles,
+    scene: Scene,
     idle: &Idle,
+    schedule: &Schedule,
     trainer: ThreadId,
     span: Span,
     mut found: impl FnMut(Span, Blamed, bool),
@@ -195,7 +227,8 @@ pub fn explain_unprobed(
     if windows.is_empty() {
         return;
     }
-    let mut lessons = Lessons::learn(timeline, roles, idle, trainer);
+    let Scene { timeline, roles } = scene;
+    let mut lessons = Lessons::learn(scene, idle, schedule, trainer);
     let mut explainer = Explainer::new(timeline, roles);
     let mut finish = |run: Run| {
         let idle = idle_nanos(&run.blamed) as Nanos;
@@ -218,21 +251,25 @@ pub fn explain_unprobed(
             span: window.span.clip(span),
             ..*window
         };
-        let explain = |span| (span, explainer.explain(&Gap::new(span, trainer)));
+        let explain = |(span, part)| (span, part, explainer.explain(&Gap::new(span, trainer)));
         let stretches: Vec<_> = stretches(timeline, trainer, window)
             .into_iter()
+            .flat_map(|span| schedule.divide(span))
             .map(explain)
             .collect();
-        let pieces: Vec<_> = stretches.iter().flat_map(|(_, pieces)| pieces).collect();
+        let pieces: Vec<_> = stretches
+            .iter()
+            .flat_map(|(_, part, pieces)| pieces.iter().map(|clue| (clue, *part)))
+            .collect();
         let mut shares = lessons.share_out(window, &pieces).into_iter();
-        for (span, pieces) in stretches {
+        for (span, part, pieces) in stretches {
             let blamed = charge(pieces, &mut shares);
             let is_one_gap = !timeline.start.sampled && is_one_gap(span, &blamed);
             match &mut open {
                 Some(run)
                     if run.is_one_gap == is_one_gap
                         && run.span.end == span.start
-                        && (is_one_gap || span.start > window.span.start) =>
+                        && (is_one_gap || span.start > window.span.start && run.part == part) =>
                 {
                     run.span.end = span.end;
                     run.blamed.extend(blamed);
@@ -242,6 +279,7 @@ pub fn explain_unprobed(
                         span,
                         blamed,
                         is_one_gap,
+                        part,
                     })
                     .into_iter()
                     .for_each(&mut finish),

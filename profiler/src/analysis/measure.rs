@@ -2,78 +2,161 @@
 
 use std::collections::BTreeMap;
 
-use super::idle::{self, Idle, Observed};
+use super::idle::{self, Gap, Idle, Observed};
 use super::placement::Placement;
-use super::report::Method;
-use super::roles::Roles;
+use super::report::{Method, StepSource};
+use super::roles::{Role, Roles};
+use super::steps::Schedule;
 use super::{cpu_device, steps};
-use crate::timeline::{DriverWait, Launch, Nanos, Span, ThreadId, Timeline, Window, time};
+use crate::timeline::{DriverWait, Launch, Nanos, SECOND, Span, ThreadId, Timeline, Window, time};
+
+/// Of busy time before the first step.
+pub const LONGEST_TRIVIAL_WORK: Nanos = 2 * SECOND;
 
 pub struct Measured {
     pub launches: Vec<Launch>,
     pub idle: Idle,
-    pub steps: Vec<Span>,
-    /// The thread that launches most, or else a main thread.
+    pub schedule: Schedule,
+    /// The thread that marks the steps, or launches most, or else a main thread.
     pub trainer: ThreadId,
+    /// The last moment at which the job is known to have got anywhere.
+    pub last_progress: Nanos,
 }
 
 /// Gives nothing for a GPU that the job held but never used.
 pub fn measure(timeline: &Timeline, roles: &Roles, placement: &Placement) -> Option<Measured> {
     let launches = timeline.submissions.launches_in(&placement.lanes);
-    let trainer =
-        busiest_launcher(&launches, timeline.known).or(placement.processes.first().copied())?;
-    let (mut idle, mut steps) = if timeline.start.on_cpu {
-        cpu_device::measure(timeline, roles, trainer)
+    let mut schedule = Schedule::of_marks(timeline, &placement.processes, &launches);
+    let trainer = schedule
+        .thread
+        .filter(|&thread| roles.of(thread) == Role::Trainer)
+        .or_else(|| busiest_launcher(&launches, timeline.known))
+        .or(placement.processes.first().copied())?;
+    let (mut idle, unmarked) = if timeline.start.on_cpu {
+        cpu_device::measure(timeline, roles, trainer, &schedule)
     } else if launches.is_empty() {
         let used = used_span(timeline, placement)?;
         (
             Idle::of_windows(used, placement.windows(), &timeline.missing),
-            Vec::new(),
+            Schedule::default(),
         )
     } else {
-        by_launches(timeline, placement, &launches)?
+        by_launches(timeline, placement, &launches, schedule.source.is_some())?
     };
+    if schedule.source.is_none() {
+        schedule = unmarked;
+    }
+    // Work that outweighs the steps is no start-up.
+    let is_start_up = |&opens: &Nanos| {
+        let [before, after] = [
+            Span::new(idle.window.start, opens),
+            Span::new(opens, idle.window.end),
+        ]
+        .map(|span| busy_within(placement.windows(), span));
+        before <= after.max(LONGEST_TRIVIAL_WORK) || !timeline.is_last
+    };
+    schedule.opens = schedule.opens.filter(is_start_up);
+    if let Some(opens) = schedule.opens.filter(|&opens| opens < idle.window.end) {
+        idle.open_at(opens.max(timeline.known.start), trainer);
+    }
     if idle.method == Method::Unmeasured {
         idle.gaps.clear();
     }
-    steps.retain(|step| {
-        timeline.focus.contains(step.start)
-            && !step.meets(&timeline.missing)
-            && !step.meets(&timeline.lossy)
-    });
+    schedule.confine(timeline, idle.window);
     Some(Measured {
+        last_progress: last_progress(timeline, placement, &launches, &schedule, &idle),
         launches,
         idle,
-        steps,
+        schedule,
         trainer,
     })
 }
 
-/// The time from the device's last work until the next part. It counts only if more work follows.
+/// The time from the device's last work until the next part, or until the trainer is gone. It counts
+/// only if more work follows, or if the job hung.
 pub fn measure_pause(
     timeline: &Timeline,
     placement: &Placement,
     work: &Measured,
 ) -> Option<Measured> {
-    let pause = Span::new(work.idle.window.end, Nanos::MAX).clip(timeline.focus);
+    let mut pause = Span::new(work.idle.window.end, Nanos::MAX).clip(timeline.focus);
     let mut processes = placement.processes.iter().copied();
     let living = processes.rfind(|&id| timeline.threads[id].life().contains(pause.start));
-    (!timeline.is_last && !pause.is_empty()).then(|| Measured {
-        launches: Vec::new(),
-        idle: Idle {
+    if timeline.is_last {
+        let end = time(timeline.records.ends.first()?.time);
+        pause = pause
+            .clip(Span::new(0, end))
+            .clip(timeline.threads[living?].life());
+    }
+    let trainer = living
+        .filter(|&process| process != timeline.threads[work.trainer].process)
+        .unwrap_or(work.trainer);
+    let idle = if timeline.start.on_cpu {
+        Idle {
+            gaps: vec![Gap::new(pause, trainer)],
+            ..Idle::of(Method::Unmeasured, pause)
+        }
+    } else {
+        Idle {
             method: Method::Unmeasured,
             ..Idle::of_windows(pause, placement.windows(), &timeline.missing)
-        },
-        steps: Vec::new(),
-        trainer: living.unwrap_or(work.trainer),
+        }
+    };
+    (!pause.is_empty()).then(|| Measured {
+        launches: Vec::new(),
+        idle,
+        schedule: Schedule::default(),
+        trainer,
+        last_progress: 0,
     })
+}
+
+/// By NVML.
+pub fn busy_within(windows: &[Window], span: Span) -> Nanos {
+    let inside = windows[span.overlapping(windows, |window| window.span)].iter();
+    inside
+        .map(|window| (window.busy * window.span.clip(span).len() as f64) as Nanos)
+        .sum()
+}
+
+fn last_progress(
+    timeline: &Timeline,
+    placement: &Placement,
+    launches: &[Launch],
+    schedule: &Schedule,
+    idle: &Idle,
+) -> Nanos {
+    // A collective that waits for ever keeps the GPU fully busy, so only marks tell it from work.
+    let is_work =
+        |window: &&Window| window.busy > 0.0 && (window.busy < 0.99 || schedule.thread.is_none());
+    let unprobed = idle
+        .unprobed
+        .iter()
+        .rfind(is_work)
+        .map(|window| window.span.start);
+    let waits = timeline.submissions.waits.iter();
+    let mut own_waits = waits.filter(|wait| placement.lanes.contains(&wait.lane));
+    let on_cpu = timeline.start.on_cpu && schedule.thread.is_none();
+    [
+        launches.last().map(|last| last.time),
+        own_waits
+            .rfind(|wait| wait.finished_by.is_some())
+            .and_then(|wait| wait.finished_by),
+        unprobed,
+        on_cpu.then_some(idle.window.end),
+    ]
+    .into_iter()
+    .flatten()
+    .fold(schedule.last_progress, Nanos::max)
+    .min(idle.window.end)
 }
 
 fn by_launches(
     timeline: &Timeline,
     placement: &Placement,
     launches: &[Launch],
-) -> Option<(Idle, Vec<Span>)> {
+    is_marked: bool,
+) -> Option<(Idle, Schedule)> {
     let submitted = &timeline.submissions;
 
     // A thread that only waits does so for whatever its process launched.
@@ -107,11 +190,12 @@ fn by_launches(
     if let Some(watched) = watched(timeline, placement) {
         idle.widen(watched, &observed);
     }
-    let mut steps = steps::find(launches, &rests);
-    if !rests.is_empty() && own_rests().all(|rest| !rest.of_waits) {
-        steps = steps::by_waits(&steps, &waits).unwrap_or(steps);
+    if is_marked {
+        return Some((idle, Schedule::default()));
     }
-    Some((idle, steps))
+    let waits = own_rests().all(|rest| !rest.of_waits).then_some(&waits[..]);
+    let steps = steps::launches::find(launches, &rests, waits);
+    Some((idle, Schedule::of_spans(StepSource::Launches, steps)))
 }
 
 /// For a job that was attached to: from when it was in view, until the recording ended if it went on.

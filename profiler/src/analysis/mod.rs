@@ -14,6 +14,7 @@ mod evidence;
 mod forecast;
 pub mod gate;
 mod gpu;
+mod hang;
 mod idle;
 mod inference;
 mod latency;
@@ -48,7 +49,7 @@ use std::panic::resume_unwind;
 pub use cause::Cause;
 pub use money::{Assumptions, assume};
 
-use crate::recording::{Batch, Cost, Recording};
+use crate::recording::{Batch, COLLECTOR_STOPPED, Cost, Recording};
 use crate::timeline::{Timeline, seconds, time};
 use account::Scene;
 use digest::{Digest, Wanted};
@@ -84,19 +85,29 @@ pub fn analyse(
             let timeline = &Timeline::new(&part);
             let (digest, roles) = Digest::of(timeline, wanted);
             whole.merge(digest, wanted);
-            return conclude(
-                whole,
-                Scene {
-                    timeline,
-                    roles: &roles,
-                },
-                grain,
-            );
+            let scene = Scene {
+                timeline,
+                roles: &roles,
+            };
+            if !is_truncated(timeline) {
+                whole.find_hangs(scene);
+            }
+            return conclude(whole, scene, grain);
         }
         running.push_back(std::thread::spawn(move || {
             Digest::of(&Timeline::new(&part), wanted).0
         }));
     }
+}
+
+fn is_truncated(timeline: &Timeline) -> bool {
+    let records = timeline.records;
+    records.ends.is_empty()
+        || timeline.skipped_bytes > 0
+        || records
+            .warnings
+            .iter()
+            .any(|said| said == COLLECTOR_STOPPED)
 }
 
 fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Option<Picture>) {
@@ -133,7 +144,13 @@ fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Optio
         let doubts = doubts::about_idle_time(timeline, account)
             .into_iter()
             .chain(doubts::about_own_cost(&gpu, probes_s))
-            .chain(doubts::about_steal(&gpu));
+            .chain(doubts::about_steal(&gpu))
+            .chain(doubts::about_steps(
+                timeline,
+                &gpu,
+                &whole.ranges,
+                whole.marks_rested,
+            ));
         warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", gpu.label())));
         gpus.push(gpu);
         restarts.push(restart);
@@ -142,12 +159,15 @@ fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Optio
     let picture = grain.map(|grain| picture::draw(scene, &accounts, &gpus, whole.sketch, grain));
 
     let (start, end) = (timeline.start.clone(), records.ends.first());
+    let exit_status = end.filter(|_| !start.attached).map(|end| end.exit_status);
     let job = Job {
         command: start.command,
         host: start.host,
         attached: start.attached,
         duration_s: seconds(usage::recorded(timeline).len()),
-        exit_status: end.filter(|_| !start.attached).map(|end| end.exit_status),
+        exit_status,
+        failed: exit_status.is_some_and(|status| status != 0)
+            || accounts.iter().any(|account| account.has_failed(timeline)),
     };
     let peak = |of_collector| {
         costs()
@@ -165,7 +185,7 @@ fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Optio
         device: if start.on_cpu { "cpu" } else { "gpu" },
         lost_events,
         shed_s: seconds(whole.shed),
-        truncated: end.is_none() || timeline.skipped_bytes > 0,
+        truncated: is_truncated(timeline),
         warnings,
         probes: probe_hits(records, &whole.probe_hits),
         profiler_cpu_s: total(|cost| cost.cpu_ns).or(own_cpu_ns.map(|nanos| seconds(time(nanos)))),
@@ -206,6 +226,7 @@ pub fn combine(first: Report, others: Vec<Report>) -> Report {
     for (other_job, other, other_gpus) in others.into_iter().map(name_host) {
         job.duration_s = job.duration_s.max(other_job.duration_s);
         job.exit_status = job.exit_status.max(other_job.exit_status);
+        job.failed |= other_job.failed;
         capture.add(other);
         gpus.extend(other_gpus);
     }

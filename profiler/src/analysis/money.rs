@@ -84,7 +84,11 @@ impl Books {
                 restarts.lost_work_s + restarts.down_s,
                 false,
             );
-            books.add(LeakKind::Startup, gpu.startup_s, false);
+            books.add(
+                LeakKind::Startup,
+                gpu.startup_s - account.startup_busy_s,
+                false,
+            );
             books.add(
                 LeakKind::Throttling,
                 account.throttling.lost_s,
@@ -159,7 +163,7 @@ pub fn assume(report: &mut Report, assumptions: Assumptions) {
         let share = gpu
             .steps
             .as_ref()
-            .map(|steps| per_step * gpu.window_s / steps.mean_s / (peak * duration_s));
+            .map(|steps| per_step * gpu.training_s() / steps.mean_s / (peak * duration_s));
         let reason = if share.is_some() {
             "those FLOPs would be more than the peak; give them for one GPU and one step"
         } else {

@@ -6,9 +6,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::placement::Placement;
 use super::stack_kind::{self, StackKind};
-use crate::recording::{Operation, Target};
+use crate::recording::{Mark, MarkKind, Operation, Target};
 use crate::timeline::{
-    Activity, Block, MILLISECOND, Nanos, Other, SECOND, Span, ThreadId, Threads, Timeline, Wake,
+    Activity, Block, MILLISECOND, Marked, Nanos, Other, SECOND, Span, ThreadId, Threads, Timeline,
+    Wake,
 };
 
 /// A thread that works longer than this for each message is making data, not carrying it.
@@ -38,6 +39,17 @@ pub struct Roles {
     talkers: HashSet<ThreadId>,
     /// By Python stack.
     tasks: HashMap<u32, Option<StackKind>>,
+    /// Of the threads that mark their fetches.
+    fetches: HashMap<ThreadId, Vec<(Span, Fetching)>>,
+}
+
+/// What a thread's marks say of some of its time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Fetching {
+    Unknown,
+    No,
+    FromWorkers,
+    OnItsOwn,
 }
 
 impl Roles {
@@ -102,6 +114,11 @@ impl Roles {
         };
         let mut roles = Self {
             tasks,
+            fetches: timeline
+                .marks
+                .threads()
+                .map(|id| (id, fetches_of(timeline, id)))
+                .collect(),
             talkers: threads.ids().filter(is_talker).collect(),
             by_thread: roles,
             devices,
@@ -124,6 +141,16 @@ impl Roles {
 
     pub fn task_in(&self, stack: u32) -> Option<StackKind> {
         *self.tasks.get(&stack)?
+    }
+
+    /// Tiles `span`.
+    pub fn fetching(&self, thread: ThreadId, span: Span) -> impl Iterator<Item = (Span, Fetching)> {
+        let tiles = self.fetches.get(&thread).map_or(&[][..], Vec::as_slice);
+        let inside = tiles[span.overlapping(tiles, |tile| tile.0)].iter();
+        let unmarked = tiles.is_empty().then_some((span, Fetching::Unknown));
+        inside
+            .map(move |&(tile, fetching)| (tile.clip(span), fetching))
+            .chain(unmarked)
     }
 
     /// Whether `other` belongs to a process that trains beside the trainer's, on another device.
@@ -230,6 +257,43 @@ impl Roles {
             .filter(is_worker)
             .collect()
     }
+}
+
+/// Tiles all time, or is empty for a thread that marks no fetch.
+fn fetches_of(timeline: &Timeline, id: ThreadId) -> Vec<(Span, Fetching)> {
+    let fetches = timeline.marks.outermost(id, Mark::is_fetch);
+    let Some((first, last)) = fetches.first().zip(fetches.last()) else {
+        return Vec::new();
+    };
+    let rests = timeline
+        .marks
+        .rests(timeline.threads[id].process, MarkKind::RangesRest);
+    let mut tiles = vec![(
+        Span::new(Nanos::MIN / 2, first.span.start),
+        Fetching::Unknown,
+    )];
+    for (index, &Marked { span, record }) in fetches.iter().enumerate() {
+        let how = if record.has_workers() {
+            Fetching::FromWorkers
+        } else {
+            Fetching::OnItsOwn
+        };
+        tiles.push((span, how));
+        if let Some(next) = fetches.get(index + 1) {
+            let between = Span::new(span.end, next.span.start);
+            let is_watched = !between.meets(&rests) && !between.meets(&timeline.lossy);
+            tiles.push((
+                between,
+                if is_watched {
+                    Fetching::No
+                } else {
+                    Fetching::Unknown
+                },
+            ));
+        }
+    }
+    tiles.push((Span::new(last.span.end, Nanos::MAX / 2), Fetching::Unknown));
+    tiles
 }
 
 /// A message that finds its reader busy wakes nobody, so some couriers show only in their stacks.

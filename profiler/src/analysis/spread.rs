@@ -2,8 +2,10 @@
 
 /// Neighbouring values move together, so it is the means of this many batches that are compared.
 pub const BATCHES: usize = 10;
-/// Student's t for 95%, with nine degrees of freedom.
-const STUDENT: f64 = 2.262;
+/// Student's t for 95%, from two batches to [`BATCHES`].
+const STUDENT: [f64; BATCHES - 1] = [
+    12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262,
+];
 
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
@@ -11,8 +13,10 @@ pub fn mean(values: &[f64]) -> f64 {
 
 /// Half the width of the mean's 95% interval.
 pub fn margin(values: &[f64]) -> Option<f64> {
-    let edge = |batch: usize| values.len() * batch / BATCHES;
-    let means: Vec<_> = (0..BATCHES)
+    let batches = values.len().min(BATCHES);
+    let student = STUDENT.get(batches.checked_sub(2)?)?;
+    let edge = |batch: usize| values.len() * batch / batches;
+    let means: Vec<_> = (0..batches)
         .map(|batch| mean(&values[edge(batch)..edge(batch + 1)]))
         .collect();
     let centre = mean(&means);
@@ -20,6 +24,6 @@ pub fn margin(values: &[f64]) -> Option<f64> {
         .iter()
         .map(|each| (each - centre).powi(2))
         .sum::<f64>()
-        / (BATCHES - 1) as f64;
-    (values.len() >= BATCHES).then(|| STUDENT * (variance / BATCHES as f64).sqrt())
+        / (batches - 1) as f64;
+    Some(student * (variance / batches as f64).sqrt())
 }

@@ -67,8 +67,6 @@ const RULES: &[Rule] = &[
     ),
 ];
 
-/// Frames further out than these belong to whoever started the thread or asked for a batch.
-const BOUNDARIES: [&str; 3] = ["torch/utils/data/", "/multiprocessing/", "/threading.py"];
 const LIBRARY_FOLDERS: [&str; 4] = [
     "/site-packages/",
     "/dist-packages/",
@@ -135,7 +133,12 @@ pub fn is_importing(frames: &[&PythonFrame]) -> bool {
 pub fn focus<'a>(frames: &[&'a PythonFrame]) -> Option<&'a PythonFrame> {
     let is_in =
         |frame: &PythonFrame, parts: &[&str]| parts.iter().any(|part| frame.file.contains(part));
-    let mut near = frames.iter().take_while(|frame| !is_in(frame, &BOUNDARIES));
+    // Frames further out belong to whoever asked for a batch, or forked the process.
+    let is_boundary = |frame: &PythonFrame| {
+        is_in(frame, &["torch/utils/data/"])
+            || is_in(frame, &["/multiprocessing/"]) && frame.function.ends_with("_bootstrap")
+    };
+    let mut near = frames.iter().take_while(|frame| !is_boundary(frame));
     near.find(|frame| !is_in(frame, &LIBRARY_FOLDERS))
         .or(frames.first())
         .copied()

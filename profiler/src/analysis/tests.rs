@@ -6,6 +6,7 @@ mod rests;
 mod rivals;
 mod script;
 mod steal;
+mod steps;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -15,6 +15,8 @@ pub struct Wish {
     pub listed: Vec<u32>,
     #[prost(enumeration = "Request", tag = "4")]
     pub request: i32,
+    #[prost(string, tag = "5")]
+    pub step: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -26,6 +28,8 @@ pub enum Request {
     FullDetail = 2,
     /// Only the latest records are kept from now on.
     Endless = 3,
+    /// The user calls the range in `step` a step.
+    Step = 4,
 }
 
 impl From<Request> for Wish {

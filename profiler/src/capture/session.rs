@@ -19,7 +19,7 @@ use super::nvml::Sampler;
 use super::selection::{Request, Wish};
 use super::source::{Mode, Source};
 use super::{now, own_cpu_ns};
-use crate::recording::{Batch, Change, Coverage, End, Start, Writer};
+use crate::recording::{Batch, COLLECTOR_STOPPED, Change, Coverage, End, Start, StepHints, Writer};
 
 const CHUNK_INTERVAL: Duration = Duration::from_secs(1);
 /// Each library that the job loads brings a message, and so many would fill the writer's channel.
@@ -52,6 +52,7 @@ pub struct Plan {
     pub detail: Detail,
     /// Only the latest records will be kept.
     pub is_endless: bool,
+    pub steps: StepHints,
     pub prompt: Prompt,
     /// Where the dynamic loader would not find the wanted NVML by itself.
     pub nvml_library: Option<PathBuf>,
@@ -115,6 +116,7 @@ impl Session {
             sampled: is_sampled,
             attached: reach == Reach::Anybody,
             on_cpu: plan.device == Device::Cpu,
+            steps: plan.steps.clone(),
         });
         let (count, living) = watch::channel(BTreeSet::new());
         let mut inspectors = (is_sampled || reach == Reach::Children)
@@ -126,6 +128,12 @@ impl Session {
         }
         if plan.detail == Detail::Full && !is_sampled {
             let _ = wishes.send(Request::FullDetail.into());
+        }
+        if let Some(step) = plan.steps.name.clone().filter(|_| !is_sampled) {
+            let _ = wishes.send(Wish {
+                step,
+                ..Request::Step.into()
+            });
         }
         Ok(Self {
             sampler,
@@ -185,8 +193,7 @@ impl Session {
         let collector_cpu_ns = collector_cpu_ns.ok().and_then(Result::ok).flatten();
         let mut last = Batch::default();
         if collector_cpu_ns.is_none() {
-            let warning = "the collector stopped before the job did, so later events are missing";
-            last.warnings.push(warning.to_owned());
+            last.warnings.push(COLLECTOR_STOPPED.to_owned());
         }
         last.ends.push(End {
             time,
@@ -220,7 +227,7 @@ async fn forward(
     mut messages: mpsc::Receiver<Message>,
     batches: mpsc::Sender<Batch>,
     living: watch::Sender<BTreeSet<u32>>,
-    inspectors: Option<Inspectors>,
+    mut inspectors: Option<Inspectors>,
     detail: Detail,
 ) -> Option<u64> {
     let mut meter = Meter::of_recorder();
@@ -228,7 +235,7 @@ async fn forward(
     loop {
         let mut message = messages.recv().await?;
         living.send_modify(|living| keep_count(living, &message.batch));
-        if let Some(inspectors) = &inspectors {
+        if let Some(inspectors) = &mut inspectors {
             inspectors.show(&mut message.batch, detail);
         }
         meter.read(message.cpu_ns != 0, &mut message.batch);

@@ -9,6 +9,7 @@ use crate::analysis::Assumptions;
 use crate::capture::{self, Destination, Device, Mode, NoCollector, Plan, Prompt, Reach};
 use crate::demo::{Scenario, SimulatedDriver};
 use crate::output::{self, DOUBT, Format, plain};
+use crate::recording::StepHints;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,6 +29,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         device: Device::Gpu,
         detail: capture::Detail::Auto,
         is_endless: false,
+        steps: StepHints::default(),
         on_fallback: |_| (),
         prompt: Prompt::Never,
         nvml_library: Some(driver.nvml()),
@@ -65,7 +67,7 @@ fn explain_bundled(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         let written = Destination::at(path)?.claim()?.write_all(bundled);
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let (report, _) = super::files::analyse_from(bundled, 0, None)?;
+    let (report, _) = super::files::analyse_from(bundled, 0, None, &StepHints::default())?;
     Ok(super::ignore_closed_pipe(output::write(
         &report,
         &[],

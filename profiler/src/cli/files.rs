@@ -12,7 +12,7 @@ use crate::analysis::gate::Summary;
 use crate::analysis::picture::{Grain, Picture};
 use crate::analysis::report::Report;
 use crate::capture::memory;
-use crate::recording::{Chunks, Parts, is_recording};
+use crate::recording::{Chunks, Parts, StepHints, is_recording};
 
 /// Far more than the report on a whole cluster.
 const LARGEST_JSON: u64 = 256 << 20;
@@ -24,10 +24,14 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-pub fn analyse_file(path: &Path, grain: Option<Grain>) -> Result<(Report, Option<Picture>)> {
+pub fn analyse_file(
+    path: &Path,
+    grain: Option<Grain>,
+    hints: &StepHints,
+) -> Result<(Report, Option<Picture>)> {
     let read = || {
         let file = File::open(path)?;
-        analyse_from(&file, length_of(&file), grain)
+        analyse_from(&file, length_of(&file), grain, hints)
     };
     read().with_context(|| cannot_read(path))
 }
@@ -36,11 +40,12 @@ pub fn length_of(file: &File) -> u64 {
     file.metadata().map_or(0, |metadata| metadata.len())
 }
 
-/// On a terminal, a long recording gets a progress bar.
+/// On a terminal, a long recording gets a progress bar. `hints` overrule the recording's own.
 pub fn analyse_from(
     source: impl Read,
     length: u64,
     grain: Option<Grain>,
+    hints: &StepHints,
 ) -> Result<(Report, Option<Picture>)> {
     let bar = if length >= WORTH_A_BAR {
         memory::reuse_what_is_free();
@@ -53,7 +58,14 @@ pub fn analyse_from(
     )?);
     let bar = bar.with_finish(ProgressFinish::AndClear);
     let mut parts = Parts::new(Chunks::open(bar.wrap_read(source))?);
-    let analysed = analyse(|| parts.next_part(), grain);
+    let next_part = || {
+        let mut part = parts.next_part();
+        for start in &mut part.records.starts {
+            start.steps.overrule(hints);
+        }
+        part
+    };
+    let analysed = analyse(next_part, grain);
     parts.error.map_or(Ok(analysed), |error| Err(error.into()))
 }
 
@@ -64,7 +76,12 @@ pub fn read_summary(path: &Path) -> Result<(Summary, Option<Report>)> {
         let mut start = Vec::new();
         Read::by_ref(&mut file).take(64).read_to_end(&mut start)?;
         if !as_utf8(&start).trim_ascii_start().starts_with(b"{") {
-            let (report, _) = analyse_from(start.chain(&file), length_of(&file), None)?;
+            let (report, _) = analyse_from(
+                start.chain(&file),
+                length_of(&file),
+                None,
+                &StepHints::default(),
+            )?;
             return Ok((Summary::of(&report)?, Some(report)));
         }
         file.take(LARGEST_JSON).read_to_end(&mut start)?;

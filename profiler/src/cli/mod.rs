@@ -11,6 +11,7 @@ mod placeholders;
 mod recorder;
 mod report;
 mod run;
+mod step_hints;
 mod watch;
 
 use std::io::Write;

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{assumptions, files, placeholders};
+use super::{assumptions, files, placeholders, step_hints};
 use crate::analysis::{Assumptions, assume};
 use crate::capture::{Destination, Detail, Device, Mode, Plan, Prompt, Recorded};
 use crate::output::{self, DOUBT, Format, plain};
+use crate::recording::StepHints;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -30,6 +31,8 @@ pub struct Flags {
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     detail: Detail,
     #[command(flatten)]
+    steps: step_hints::Flags,
+    #[command(flatten)]
     assumptions: assumptions::Flags,
 }
 
@@ -39,6 +42,7 @@ pub fn plan(mode: Mode, device: Device, detail: Detail) -> Plan {
         device,
         detail,
         is_endless: false,
+        steps: StepHints::default(),
         prompt: Prompt::OnTerminal,
         nvml_library: None,
         on_fallback: |why| {
@@ -53,7 +57,10 @@ pub fn plan(mode: Mode, device: Device, detail: Detail) -> Plan {
 
 impl Flags {
     pub fn plan(&self) -> Plan {
-        plan(self.mode, self.device, self.detail)
+        Plan {
+            steps: self.steps.hints(),
+            ..plan(self.mode, self.device, self.detail)
+        }
     }
 
     pub fn assumptions(&self) -> Assumptions {
@@ -95,7 +102,8 @@ fn explain(
 ) -> std::io::Result<()> {
     let file = destination.rewound()?;
     let (mut report, _) =
-        files::analyse_from(&file, files::length_of(&file), None).map_err(std::io::Error::other)?;
+        files::analyse_from(&file, files::length_of(&file), None, &StepHints::default())
+            .map_err(std::io::Error::other)?;
     assume(&mut report, assumptions);
     output::write(&report, &[], Format::Text, out)?;
     if let Some(path) = path {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::{assumptions, files};
+use super::{assumptions, files, step_hints};
 use crate::analysis::{assume, combine};
 use crate::output::{self, Format};
 
@@ -22,6 +22,8 @@ pub struct Arguments {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    steps: step_hints::Flags,
     #[command(flatten)]
     assumptions: assumptions::Flags,
 }
@@ -46,7 +48,11 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())));
     let (mut reports, mut pictures) = (Vec::new(), Vec::new());
     for path in distinct {
-        let (report, picture) = files::analyse_file(path, format.grain(arguments.files.len()))?;
+        let (report, picture) = files::analyse_file(
+            path,
+            format.grain(arguments.files.len()),
+            &arguments.steps.hints(),
+        )?;
         reports.push(report);
         pictures.extend(picture);
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::recorder;
+use super::{recorder, step_hints};
 use crate::capture::{self, Detail, Device, Mode, Reach};
+use crate::recording::StepHints;
 use crate::units::{parse_duration, parse_price, parse_share};
 use crate::watch::{self, Settings, Threshold};
 
@@ -42,6 +43,9 @@ pub struct Arguments {
     /// Print only alerts and warnings
     #[arg(short, long)]
     quiet: bool,
+    /// Take this `torch.profiler.record_function` range as the step, in jobs that have it
+    #[arg(long, value_name = "NAME", value_parser = step_hints::parse_name)]
+    step: Option<String>,
     /// How to watch the jobs
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     mode: Mode,
@@ -70,6 +74,10 @@ pub fn main(arguments: Arguments) -> Result<()> {
     let watched = watch::run(Settings {
         plan: capture::Plan {
             is_endless: true,
+            steps: StepHints {
+                name: arguments.step,
+                samples: None,
+            },
             ..recorder::plan(arguments.mode, Device::Gpu, arguments.detail)
         },
         interval: arguments.interval,

@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
+use anstyle::Style;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::markdown::{literal, table};
 use super::{BAD, DOUBT, GOOD, plain};
-use crate::analysis::gate::{Change, Finding, GpuChange, Outcome};
+use crate::analysis::gate::{Change, Direction, Finding, GpuChange, Outcome, PartChange};
 
 pub fn outcome(findings: &[Finding]) -> Outcome {
     findings
@@ -122,20 +123,49 @@ fn heading(gpu: &GpuChange) -> [&'static str; 5] {
     ]
 }
 
+fn verdict(direction: Direction) -> (Style, &'static str) {
+    match direction {
+        Direction::Better => (GOOD, "better"),
+        Direction::Same => (GOOD, "no real change"),
+        Direction::Worse => (BAD, "worse"),
+        Direction::Unknown => (DOUBT, "can't tell"),
+    }
+}
+
+fn remarks(gpu: &GpuChange) -> impl Iterator<Item = String> {
+    let part = |each: &PartChange| {
+        format!(
+            "{} {}",
+            each.part.name(),
+            gpu.signed(each.after - each.before)
+        )
+    };
+    let parts: Vec<_> = gpu.parts.iter().map(part).collect();
+    [
+        gpu.why.as_ref().map(|why| format!("Why: {why}")),
+        (parts.len() > 1).then(|| format!("Parts: {}", parts.join(", "))),
+        gpu.evaluation
+            .as_ref()
+            .map(|each| format!("Apart from the steps, {}", each.headline())),
+    ]
+    .into_iter()
+    .flatten()
+}
+
 pub fn change_as_text(change: &Change, out: &mut dyn Write) -> io::Result<()> {
     for (number, gpu) in change.gpus.iter().enumerate() {
-        let (style, word) = match gpu.measure() {
-            measure if measure.change.abs() <= measure.margin.max(0.01) => (GOOD, "no real change"),
-            measure if measure.change > 0.0 => (BAD, "worse"),
-            _ => (GOOD, "better"),
-        };
+        let (style, word) = verdict(gpu.verdict);
         let gap = if number > 0 { "\n" } else { "" };
         writeln!(
             out,
-            "{gap}{}  {}   {style}{word}{style:#}\n",
+            "{gap}{}  {}   {style}{word}{style:#}",
             gpu.label,
             gpu.headline()
         )?;
+        for remark in remarks(gpu) {
+            writeln!(out, "  {}", plain(&remark))?;
+        }
+        writeln!(out)?;
         for [cause, before, after, change, evidence] in
             std::iter::once(heading(gpu).map(str::to_owned)).chain(rows(gpu))
         {
@@ -148,7 +178,11 @@ pub fn change_as_text(change: &Change, out: &mut dyn Write) -> io::Result<()> {
 
 pub fn change_as_markdown(change: &Change, out: &mut dyn Write) -> io::Result<()> {
     for gpu in &change.gpus {
-        writeln!(out, "### {}: {}\n", gpu.label, gpu.headline())?;
+        let (_, word) = verdict(gpu.verdict);
+        writeln!(out, "### {}: {}, {word}\n", gpu.label, gpu.headline())?;
+        for remark in remarks(gpu) {
+            writeln!(out, "{}\n", literal(&remark))?;
+        }
         let marked = rows(gpu).map(|[cause, before, after, change, evidence]| {
             [literal(&cause), before, after, change, literal(&evidence)]
         });

@@ -12,7 +12,7 @@ use super::plain;
 use super::text::bar;
 use crate::analysis::live::{GpuLedger, Ledger, Moment};
 use crate::analysis::report::Verdict;
-use crate::units::{money, percent};
+use crate::units::{duration, money, percent};
 
 /// Shorter than this, the figures jump about.
 const SHOWN: Duration = Duration::from_secs(6);
@@ -54,6 +54,10 @@ fn idle_of(moment: &Moment) -> String {
         .map_or("-".to_owned(), |share| percent(share, 1.0))
 }
 
+fn step_of(moment: &Moment) -> Option<String> {
+    (moment.steps > 0).then(|| format!("step {}", duration(moment.step_time / moment.steps as f64)))
+}
+
 /// Of the idle and unallocated time, at the present rate.
 fn waste_of(moment: &Moment, price: Option<f64>) -> Option<String> {
     let wasted =
@@ -74,6 +78,7 @@ pub fn lines(ledger: &Ledger, unix_seconds: u64, price: Option<f64>) -> Vec<Stri
             verdict.to_owned(),
             users_of(&moment),
             evidence,
+            step_of(&moment).unwrap_or_default(),
             waste_of(&moment, price).unwrap_or_default(),
         ];
         parts
@@ -118,12 +123,17 @@ pub fn draw(frame: &mut Frame, ledger: &Ledger, notices: &[String], price: Optio
             idle_of(&moment),
             bar(moment.idle_share().unwrap_or(0.0))
         );
-        let cost = waste_of(&moment, price).map_or(String::new(), |waste| format!("   {waste}"));
+        let notes = [
+            Some(verdict.to_owned()),
+            step_of(&moment),
+            waste_of(&moment, price),
+        ];
+        let notes: Vec<_> = notes.into_iter().flatten().collect();
         let cells = [
             Cell::new(moment.number.clone().bold()),
             two(plain(&moment.name).into(), users_of(&moment)),
             two(figure.fg(colour), history),
-            two(format!("{verdict}{cost}").fg(colour).bold(), evidence),
+            two(notes.join("   ").fg(colour).bold(), evidence),
         ];
         Row::new(cells).height(2)
     };

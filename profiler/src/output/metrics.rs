@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::plain;
 use crate::analysis::Cause;
 use crate::analysis::live::{GpuLedger, Ledger};
+use crate::analysis::report::Part;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -79,11 +80,39 @@ pub fn render(ledger: &Ledger) -> String {
         },
     );
     for_each_gpu(
+        "steps_total",
+        "counter",
+        "Steps that a job on the GPU has finished.",
+        &|gpu| one(gpu.total.steps as f64),
+    );
+    for_each_gpu(
+        "step_seconds_total",
+        "counter",
+        "Time that those steps took, without evaluation.",
+        &|gpu| one(gpu.total.step_time),
+    );
+    for_each_gpu(
+        "step_part_seconds_total",
+        "counter",
+        "Time in each part of a marked step.",
+        &|gpu| {
+            let seconds = |part| gpu.total.parts.get(&part).copied().unwrap_or(0.0);
+            Part::ALL
+                .map(|part| (label("part", part.name()), seconds(part)))
+                .into()
+        },
+    );
+    for_each_gpu(
         "processes",
         "gauge",
         "Processes that are being followed on the GPU.",
         &|gpu| one(gpu.total.processes.len() as f64),
     );
+    text + &totals(ledger)
+}
+
+fn totals(ledger: &Ledger) -> String {
+    let mut text = String::new();
     let counters = [
         (
             "lost_events_total",

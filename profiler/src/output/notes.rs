@@ -2,9 +2,10 @@
 
 use super::{leaks, stories};
 use crate::analysis::report::{
-    Allowance, Fix, GpuReport, Method, Phase, Report, Stall, Steps, Verdict,
+    Allowance, Fix, GpuReport, Hang, Method, PartReport, Phase, Report, Stage, StageReport, Stall,
+    Steps, Verdict,
 };
-use crate::units::{bytes, counted, duration, percent};
+use crate::units::{bytes, counted, duration, figure, percent};
 
 const MOST_STALLS_SHOWN: usize = 3;
 /// When the slowest tenth of the steps hold this much of the idle time, the tail is the story.
@@ -43,6 +44,7 @@ fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
         .filter(|stall| stall.seconds > 1.5 * usual_step);
     let stalls_shown = unusual.count().clamp(1, MOST_STALLS_SHOWN);
     vec![
+        ("Hung:", gpu.hang.iter().flat_map(hang).collect()),
         ("Ranks:", Vec::from_iter(spinning(gpu))),
         ("Path:", if_starved(Vec::from_iter(path))),
         ("Try:", if_starved(advice(gpu))),
@@ -60,6 +62,8 @@ fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
                 .map(|each| steps(each, is_starved))
                 .collect(),
         ),
+        ("Parts:", gpu.steps.iter().flat_map(parts).collect()),
+        ("Eval:", Vec::from_iter(evaluation(gpu))),
         (
             "Stalls:",
             if_starved(gpu.stalls.iter().take(stalls_shown).map(stall).collect()),
@@ -138,7 +142,17 @@ fn phase(phase: &Phase) -> String {
 
 fn steps(steps: &Steps, is_starved: bool) -> String {
     let [p50, p99, max] = [steps.times.p50_s, steps.times.p99_s, steps.times.max_s].map(duration);
-    let times = format!("{}, p50 {p50}, p99 {p99}, longest {max}", steps.times.count);
+    let batches = steps.batches_per_step.filter(|&count| count > 1);
+    let batches = batches.map_or(String::new(), |count| format!(" of {count} batches"));
+    let rate = steps.samples_per_s.map_or(String::new(), |rate| {
+        format!(", {} samples a second", figure(rate))
+    });
+    let times = format!(
+        "{} {}{batches}, mean {}{rate}, p50 {p50}, p99 {p99}, longest {max}",
+        steps.times.count,
+        steps.source.noun(),
+        duration(steps.mean_s)
+    );
     match steps.idle_share_of_slowest_tenth {
         share if is_starved && share >= TAIL_HEAVY => {
             format!(
@@ -148,6 +162,48 @@ fn steps(steps: &Steps, is_starved: bool) -> String {
         }
         _ => times,
     }
+}
+
+/// The time of each, and under it the GPU's idle time there.
+fn parts(steps: &Steps) -> Vec<String> {
+    let line = |what: &str, value: fn(&PartReport) -> f64| {
+        let parts = steps.parts.iter();
+        let parts: Vec<_> = parts
+            .map(|each| format!("{} {}", each.part.name(), duration(value(each))))
+            .collect();
+        format!("{what}{}", parts.join(", "))
+    };
+    if steps.parts.len() < 2 {
+        return Vec::new();
+    }
+    vec![
+        line("", |each| each.seconds),
+        line("idle in ", |each| each.idle_s),
+    ]
+}
+
+fn evaluation(gpu: &GpuReport) -> Option<String> {
+    let StageReport {
+        seconds, idle_s, ..
+    } = *gpu.stages.iter().find(|each| each.stage == Stage::Eval)?;
+    Some(format!(
+        "{} in {}, idle {}; not counted in the steps",
+        duration(seconds),
+        counted(gpu.evaluations?.count as f64, "evaluation"),
+        percent(idle_s, seconds)
+    ))
+}
+
+fn hang(hang: &Hang) -> Vec<String> {
+    let when = format!(
+        "no progress from {:.1} s to the end, {} later; {}: {}",
+        hang.start_s,
+        duration(hang.seconds),
+        hang.cause.name(),
+        hang.summary
+    );
+    let chain = Some(hang.chain.join(" ← ")).filter(|chain| !chain.is_empty());
+    std::iter::once(when).chain(chain).collect()
 }
 
 fn stall(stall: &Stall) -> String {
@@ -168,8 +224,8 @@ fn startup(gpu: &GpuReport) -> Vec<String> {
     if gpu.startup_s == 0.0 {
         return Vec::new();
     }
-    let first = if gpu.method == Method::TrainersCpu {
-        "batch"
+    let first = if !gpu.stages.is_empty() || gpu.method == Method::TrainersCpu {
+        "step"
     } else {
         "kernel"
     };

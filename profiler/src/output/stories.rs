@@ -17,6 +17,7 @@ pub enum Tone {
 
 pub fn verdict(gpu: &GpuReport, mode: Mode) -> (Tone, &'static str) {
     match gpu.verdict {
+        _ if gpu.hang.is_some() => (Tone::Bad, "hung"),
         Verdict::Healthy if gpu.collective_wait_s >= NOTABLE_SPINNING * gpu.window_s => {
             (Tone::Doubt, "only looks busy")
         }
@@ -110,7 +111,9 @@ fn are_alike(a: &GpuReport, b: &GpuReport) -> bool {
         .iter()
         .zip(shares(b))
         .all(|(a, b)| (a - b).abs() <= ALIKE);
-    (a.verdict, a.method, &a.name) == (b.verdict, b.method, &b.name) && are_close
+    (a.verdict, a.method, &a.name, a.hang.is_some())
+        == (b.verdict, b.method, &b.name, b.hang.is_some())
+        && are_close
 }
 
 /// `GPU 3`, `GPUs 0-2,5`, `node1 GPUs 0-7` or `24 GPUs on 3 nodes`.

@@ -1,8 +1,9 @@
 //! The few fleeting records that later parts of a recording still need: who has launched, in which
-//! context, and on which GPU.
+//! context, and on which GPU, and how the steps went.
 
 use std::collections::BTreeMap;
 
+use super::recent_marks::RecentMarks;
 use super::{Batch, Call, CudaCall, GpuReadings, Reading};
 
 #[derive(Default)]
@@ -10,10 +11,12 @@ pub struct Carried {
     /// By thread and kind, and then by subject for the first choice of each context and device.
     calls: BTreeMap<(u32, i32, Option<u64>), CudaCall>,
     gpus: BTreeMap<String, GpuReadings>,
+    marks: RecentMarks,
 }
 
 impl Carried {
     pub fn learn(&mut self, chunk: &Batch) {
+        self.marks.learn(&chunk.marks);
         let same_kind = |a: &CudaCall, b: &CudaCall| (a.tid, a.call) == (b.tid, b.call);
         for run in chunk.cuda_calls.chunk_by(same_kind) {
             let last = run[run.len() - 1];
@@ -67,6 +70,7 @@ impl Carried {
         Batch {
             cuda_calls: self.calls.values().copied().collect(),
             gpus: self.gpus.values().cloned().collect(),
+            marks: self.marks.records(),
             ..Batch::default()
         }
     }

@@ -4,6 +4,7 @@ mod carried;
 mod chunk;
 mod parts;
 mod reader;
+mod recent_marks;
 mod records;
 mod ring;
 mod secrets;

@@ -5,6 +5,7 @@ mod catalog;
 mod cuda;
 mod disks;
 mod host;
+mod marks;
 mod rests;
 mod rivals;
 mod samples;
@@ -16,6 +17,7 @@ mod utilization;
 
 pub use catalog::{Catalog, Subsystem};
 pub use cuda::{DriverWait, Lane, Launch, Scope, Submissions};
+pub use marks::Marked;
 pub use rests::Resting;
 pub use samples::Series;
 pub use segment::{Activity, Block, InDriver, Other, Queue, Segment};
@@ -26,6 +28,7 @@ pub use utilization::{Gpu, Source, Window};
 use crate::recording::{Batch, Recording, Start};
 use disks::Requests;
 use host::Host;
+use marks::Marks;
 use samples::Samples;
 
 /// Events reach the file up to this long after they happen.
@@ -40,6 +43,7 @@ pub struct Timeline<'a> {
     pub host: Host<'a>,
     pub disk_requests: Requests,
     pub submissions: Submissions,
+    pub marks: Marks<'a>,
     pub gpus: Vec<Gpu>,
     /// From the start of the job to the last moment that was recorded.
     pub extent: Span,
@@ -86,6 +90,7 @@ impl<'a> Timeline<'a> {
             samples: Samples::new(records, &threads),
             host: Host::new(records, &threads),
             disk_requests: Requests::new(records),
+            marks: Marks::new(records, &threads),
             threads,
             catalog: Catalog::new(records),
             submissions,

@@ -189,6 +189,34 @@ fn calibrate(name: &str, rate: Option<f64>) -> String {
     }))
 }
 
+pub fn of_flood(pairs: usize) -> Section {
+    const JOB: &str = "ranges --step-ms 1 --kernels 2";
+    let races: Vec<_> = (0..pairs).map(|_| race(JOB, Tool::Whyidle, PAIR)).collect();
+    let ratios: Vec<_> = races
+        .iter()
+        .map(|[bare, profiled]| bare / profiled)
+        .collect();
+    let (own, rate) = (
+        Interval::of(&ratios),
+        races.iter().map(|[bare, _]| bare).sum::<f64>() / pairs as f64,
+    );
+
+    let rig = Rig::default();
+    std::fs::write(rig.path("progress"), [0; 16]).unwrap();
+    let mut run = rig.run();
+    run.args(["timeout", "5"])
+        .arg(python())
+        .arg(workload("timed.py"));
+    run.args(JOB.split(' ')).output().unwrap();
+    let first_s = rig.report()["capture"]["probes_cpu_s"].as_f64().unwrap();
+    let result = format!("{own} at {rate:.0} a second, after {first_s:.2} s in probes at first");
+    let measure = "Slowdown of a job that marks 100,000 ranges a second";
+    Section {
+        rows: vec![headline(measure, "1%", &result, own.mean <= 1.0)],
+        details: String::new(),
+    }
+}
+
 pub fn measure(pairs: usize) -> Section {
     let jobs = [
         (

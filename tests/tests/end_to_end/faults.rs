@@ -57,6 +57,18 @@ fn killing_whyidle_leaves_the_job_no_probe_and_nearly_all_of_the_recording() {
 }
 
 #[test]
+fn a_run_whose_collector_was_killed_never_passes() {
+    let rig = Rig::default();
+    let mut whyidle = start_run(&rig, &format!("{STARVED} --seconds 5"));
+    rig.wait_for_recorded_work();
+    signal(collector_of(whyidle.0.id()).unwrap(), libc::SIGKILL);
+    assert!(whyidle.0.wait().unwrap().success());
+    assert_eq!(rig.report()["capture"]["truncated"], true);
+    let mut check = rig.whyidle(&["check", "job.whyidle", "--max-idle=100%"]);
+    assert_eq!(check.output().unwrap().status.code(), Some(3));
+}
+
+#[test]
 fn a_killed_job_still_gets_its_report() {
     let rig = Rig::default();
     let mut whyidle = start_run(&rig, &format!("{STARVED} --seconds 60"));

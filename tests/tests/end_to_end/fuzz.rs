@@ -87,7 +87,7 @@ fn mutate(mut encoded: &[u8], rarity: u32, random: &mut Rng) -> Option<Vec<u8>> 
 #[test]
 fn recordings_with_absurd_numbers_are_reported() {
     let rig = Rig::default();
-    let seeds = ["format-1", "format-1-rests"].map(|name| {
+    let seeds = ["format-1", "format-1-rests", "training/lightning_fit"].map(|name| {
         chunks_of(
             &std::fs::read(project_file(&format!("tests/recordings/{name}.whyidle"))).unwrap(),
         )

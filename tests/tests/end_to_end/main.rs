@@ -14,6 +14,8 @@ mod money;
 mod pictures;
 mod privileges;
 mod ranks;
+mod replays;
+mod training;
 mod unprobed;
 mod verdicts;
 mod watch;

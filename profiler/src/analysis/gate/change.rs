@@ -4,11 +4,20 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::likeness;
 use super::summary::{Gpu, Summary};
-use crate::units::{duration, points};
+use crate::analysis::Cause;
+use crate::analysis::report::{Part, Stage, StageReport};
+use crate::units::{duration, figure, points};
 
 /// The name of the row for the time in which the device was at work.
 const BUSY: &str = "busy";
+/// A smaller change is not worth a word, however sure.
+const SMALLEST_CHANGE: f64 = 0.01;
+/// There is no real change only if one of this size is ruled out.
+const REAL_CHANGE: f64 = 0.05;
+/// The margin of a figure that was measured once.
+const UNREPEATED: f64 = 0.25;
 
 #[derive(Serialize)]
 pub struct Change {
@@ -18,8 +27,17 @@ pub struct Change {
 #[derive(Serialize)]
 pub struct GpuChange {
     pub label: String,
+    pub verdict: Direction,
+    /// Why it can't be told, and what would decide it.
+    pub why: Option<String>,
     /// In seconds, with the change as a share of the baseline. Absent unless both have like steps.
+    /// Where both give their samples, `after` is the time for as many as a baseline step has.
     pub step: Option<Measure>,
+    /// Before and after.
+    pub samples_per_s: Option<[f64; 2]>,
+    /// In seconds a step, most grown first.
+    pub parts: Vec<PartChange>,
+    pub evaluation: Option<EvaluationChange>,
     /// The change is a plain difference.
     pub idle_share: Measure,
     /// In seconds a step if there is a `step`, otherwise in shares of the window. Most grown first.
@@ -27,6 +45,38 @@ pub struct GpuChange {
     /// Of the window, before and after.
     #[serde(skip)]
     pub stolen_shares: [f64; 2],
+    /// Why the two runs' steps cannot be compared.
+    #[serde(skip)]
+    pub unlike: Option<String>,
+    /// Of the shorter run.
+    #[serde(skip)]
+    window_s: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Better,
+    Same,
+    Worse,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct PartChange {
+    pub part: Part,
+    pub before: f64,
+    pub after: f64,
+}
+
+#[derive(Serialize)]
+pub struct EvaluationChange {
+    /// Of one whole evaluation.
+    #[serde(flatten)]
+    pub time: Measure,
+    pub batches: [usize; 2],
+    /// Absent if it was the device's own work.
+    pub grown_most: Option<Cause>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -62,15 +112,31 @@ pub fn compare(base: &Summary, new: &Summary) -> Result<Change, String> {
         );
     }
     let pairs = base.gpus.iter().zip(&new.gpus).zip(new.labels());
+    let flaw =
+        |run: &Summary, which| Some(format!("{which} {}", run.mishap().or_else(|| run.doubt())?));
+    let flaw = flaw(new, "the new run").or_else(|| flaw(base, "the baseline"));
+    let judged = |((base, new), label)| {
+        let mut change = compare_gpu(base, new, label);
+        match flaw
+            .clone()
+            .map_or_else(|| change.direction(base, new), Err)
+        {
+            Ok(direction) => change.verdict = direction,
+            Err(why) => change.why = Some(why),
+        }
+        change
+    };
     Ok(Change {
-        gpus: pairs
-            .map(|((base, new), label)| compare_gpu(base, new, label))
-            .collect(),
+        gpus: pairs.map(judged).collect(),
     })
 }
 
 fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
-    let step = compare_steps(base, new);
+    let has_steps = base.steps.is_some() || new.steps.is_some();
+    let compared =
+        likeness::steps(base, new).and_then(|scale| Ok((compare_steps(base, new, scale)?, scale)));
+    let unlike = compared.clone().err().filter(|_| has_steps);
+    let (step, scale) = compared.ok().unzip();
     let names: BTreeSet<_> = base
         .causes
         .iter()
@@ -81,8 +147,15 @@ fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
     let row = |name: &str| {
         let find = |gpu: &Gpu| gpu.causes.iter().position(|each| each.cause == name);
         let share = |gpu: &Gpu| match find(gpu) {
+            Some(index) if step.is_some() => gpu.training_share(&gpu.causes[index]),
             Some(index) => gpu.causes[index].seconds / gpu.window_s.max(f64::EPSILON),
-            None if name == BUSY => 1.0 - gpu.idle_share(),
+            None if name == BUSY => {
+                1.0 - gpu
+                    .causes
+                    .iter()
+                    .map(|each| gpu.training_share(each))
+                    .sum::<f64>()
+            }
             None => 0.0,
         };
         let evidence = [new, base]
@@ -103,9 +176,20 @@ fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
     causes.sort_by(|a, b| (b.after - b.before).total_cmp(&(a.after - a.before)));
     let (before, after) = (base.idle_share(), new.idle_share());
     let margin = base.idle_share_margin.hypot(new.idle_share_margin);
+    let rate = |gpu: &Gpu| {
+        let steps = gpu.steps.as_ref()?;
+        Some(steps.samples_per_step? as f64 / steps.settled_mean_s)
+    };
     GpuChange {
         label,
+        verdict: Direction::Unknown,
+        why: None,
         step,
+        samples_per_s: rate(base).zip(rate(new)).map(<[f64; 2]>::from),
+        parts: scale
+            .map(|scale| compare_parts(base, new, scale))
+            .unwrap_or_default(),
+        evaluation: compare_evaluations(base, new),
         idle_share: Measure {
             before,
             after,
@@ -114,29 +198,134 @@ fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
         },
         causes,
         stolen_shares: [base, new].map(Gpu::stolen_share),
+        unlike,
+        window_s: base.window_s.min(new.window_s),
     }
 }
 
-fn compare_steps(base: &Gpu, new: &Gpu) -> Option<Measure> {
-    let (before, after) = base.steps.as_ref().zip(new.steps.as_ref())?;
-    // A step of one run may be several of the other's, with as many times the launches and the work.
-    let growth = |rate: fn(&Gpu) -> f64| rate(new) * after.mean_s / (rate(base) * before.mean_s);
-    let (launches, busy) = (
-        growth(|gpu| gpu.launches as f64 / gpu.window_s),
-        growth(|gpu| 1.0 - gpu.idle_share()),
-    );
-    let is_regrouped = launches.max(1.0 / launches) > 1.9 && (busy / launches - 1.0).abs() < 0.05;
-    let margin = before.settled_margin_s?.hypot(after.settled_margin_s?);
-    let (before, after) = (before.settled_mean_s, after.settled_mean_s);
-    (before > 0.0 && !is_regrouped).then(|| Measure {
-        before,
-        after,
-        change: after / before - 1.0,
-        margin: margin / before,
+impl Measure {
+    /// Each is a mean and its margin.
+    fn of_times(before: (f64, f64), after: (f64, f64)) -> Option<Self> {
+        (before.0 > 0.0).then(|| Self {
+            before: before.0,
+            after: after.0,
+            change: after.0 / before.0 - 1.0,
+            margin: before.1.hypot(after.1) / before.0,
+        })
+    }
+}
+
+fn compare_steps(base: &Gpu, new: &Gpu, scale: f64) -> Result<Measure, String> {
+    let time = |gpu: &Gpu, scale: f64| {
+        let steps = gpu.steps.as_ref()?;
+        Some((
+            steps.settled_mean_s * scale,
+            steps.settled_margin_s? * scale,
+        ))
+    };
+    let measure = || Measure::of_times(time(base, 1.0)?, time(new, scale)?);
+    measure().ok_or_else(|| "there are too few steps to compare. Record ten or more".to_owned())
+}
+
+fn compare_parts(base: &Gpu, new: &Gpu, scale: f64) -> Vec<PartChange> {
+    let [before, after] =
+        [base, new].map(|gpu| gpu.steps.as_ref().map_or(&[][..], |steps| &steps.parts));
+    let alike = before
+        .iter()
+        .map(|each| each.part)
+        .eq(after.iter().map(|each| each.part));
+    let pairs = before.iter().zip(after).filter(|_| alike);
+    let mut parts: Vec<_> = pairs
+        .map(|(before, after)| PartChange {
+            part: before.part,
+            before: before.seconds,
+            after: after.seconds * scale,
+        })
+        .collect();
+    parts.sort_by(|a, b| (b.after - b.before).total_cmp(&(a.after - a.before)));
+    parts
+}
+
+fn compare_evaluations(base: &Gpu, new: &Gpu) -> Option<EvaluationChange> {
+    let (before, after) = base.evaluations.zip(new.evaluations)?;
+    let [time, new_time] = [before, after].map(|each| {
+        let margin = each.settled_margin_s.unwrap_or(f64::INFINITY);
+        (
+            each.settled_mean_s,
+            margin.min(UNREPEATED * each.settled_mean_s),
+        )
+    });
+    let time = Measure::of_times(time, new_time)?;
+    let (stage, new_stage) = base.stage(Stage::Eval).zip(new.stage(Stage::Eval))?;
+    let growth = |cause: &Cause| {
+        let share = |stage: &StageReport| stage.causes.get(cause).unwrap_or(&0.0) / stage.seconds;
+        share(new_stage) * time.after - share(stage) * time.before
+    };
+    let of_busy = time.after - time.before - Cause::ALL.iter().map(growth).sum::<f64>();
+    let most = Cause::ALL
+        .iter()
+        .max_by(|a, b| growth(a).total_cmp(&growth(b)));
+    Some(EvaluationChange {
+        time,
+        batches: [before.batches, after.batches],
+        grown_most: most.filter(|cause| growth(cause) > of_busy).copied(),
     })
 }
 
+impl EvaluationChange {
+    pub fn headline(&self) -> String {
+        let Measure {
+            before,
+            after,
+            change,
+            margin,
+        } = self.time;
+        format!(
+            "an evaluation {} → {}, {:+.1}% ± {:.1}",
+            duration(before),
+            duration(after),
+            change * 100.0,
+            margin * 100.0
+        )
+    }
+}
+
 impl GpuChange {
+    fn direction(&self, base: &Gpu, new: &Gpu) -> Result<Direction, String> {
+        let Measure { change, margin, .. } = *self.measure();
+        if let Some(why) = &self.unlike {
+            return Err(why.clone());
+        }
+        let is_sure = change.abs() > margin.max(SMALLEST_CHANGE);
+        if is_sure && change > 0.0 {
+            return Ok(Direction::Worse);
+        }
+        if let Some(how) = likeness::hidden_slowdown(base, new, REAL_CHANGE) {
+            return Err(how);
+        }
+        if is_sure {
+            Ok(Direction::Better)
+        } else if change.abs() + margin <= REAL_CHANGE {
+            Ok(Direction::Same)
+        } else {
+            let deciding_margin = change.abs().max(REAL_CHANGE - change.abs());
+            Err(format!(
+                "the change is within the noise; {}",
+                self.remedy_for_noise(deciding_margin)
+            ))
+        }
+    }
+
+    /// A margin shrinks with the square root of the run's length.
+    pub fn remedy_for_noise(&self, deciding_margin: f64) -> String {
+        const TO_BE_SAFE: f64 = 1.5;
+        let factor = (self.measure().margin / deciding_margin.max(0.001)).powi(2) * TO_BE_SAFE;
+        format!(
+            "runs of about {} each would decide",
+            duration((self.window_s * factor).ceil())
+        )
+    }
+
     /// The step time, or where there is none the idle share.
     pub fn measure(&self) -> &Measure {
         self.step.as_ref().unwrap_or(&self.idle_share)
@@ -180,6 +369,15 @@ impl GpuChange {
         } else {
             ("no like steps; idle", " points")
         };
+        if let Some([before, after]) = self.samples_per_s.filter(|_| self.step.is_some()) {
+            return format!(
+                "{} → {} samples a second, time for a sample {:+.1}% ± {:.1}",
+                figure(before),
+                figure(after),
+                change * 100.0,
+                margin * 100.0
+            );
+        }
         format!(
             "{what} {} → {}, {:+.1}{unit} ± {:.1}",
             self.amount(before),
@@ -202,8 +400,20 @@ impl GpuChange {
             .evidence
             .as_ref()
             .map_or(String::new(), |evidence| format!(": {evidence}"));
+        let part =
+            self.parts
+                .first()
+                .filter(|_| self.parts.len() > 1)
+                .map_or(String::new(), |most| {
+                    format!(
+                        "Of the step, {} went {} → {}. ",
+                        most.part.name(),
+                        duration(most.before),
+                        duration(most.after)
+                    )
+                });
         format!(
-            "{what} grew most, {} → {}{evidence}",
+            "{part}{what} grew most, {} → {}{evidence}",
             self.amount(most.before),
             self.amount(most.after)
         )

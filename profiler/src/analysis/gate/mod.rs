@@ -1,11 +1,13 @@
 //! Holds a run to limits, and compares it with another. It would rather not tell than flake.
 
 mod change;
+mod likeness;
+mod regression;
 mod summary;
 
 use super::Cause;
 use crate::units::{duration, points};
-pub use change::{Change, GpuChange, Measure, compare};
+pub use change::{Change, Direction, GpuChange, PartChange, compare};
 use summary::Gpu;
 pub use summary::Summary;
 
@@ -65,7 +67,15 @@ pub fn check(run: &Summary, limits: &Limits) -> Vec<Finding> {
         }]
     };
     if let Some(doubt) = run.doubt() {
-        return cannot_tell("recording", format!("the run {doubt}"));
+        return cannot_tell(
+            "recording",
+            format!(
+                "the run {}",
+                run.mishap()
+                    .filter(|_| !run.is_cut_short())
+                    .unwrap_or(doubt)
+            ),
+        );
     }
     let mut findings = Vec::new();
     for (gpu, label) in run.gpus.iter().zip(run.labels()) {
@@ -86,15 +96,22 @@ pub fn check(run: &Summary, limits: &Limits) -> Vec<Finding> {
         );
     }
     if let Some((baseline, limit)) = &limits.regression {
-        match baseline.doubt().map_or_else(
+        match baseline.doubt().or_else(|| baseline.mishap()).map_or_else(
             || compare(baseline, run),
             |doubt| Err(format!("the baseline {doubt}")),
         ) {
             Ok(change) => {
-                findings.extend(change.gpus.iter().map(|gpu| check_regression(gpu, *limit)));
+                for ((base, new), change) in baseline.gpus.iter().zip(&run.gpus).zip(&change.gpus) {
+                    findings.extend(regression::check(base, new, change, *limit));
+                }
             }
             Err(why) => findings.extend(cannot_tell("baseline", why)),
         }
+    }
+    // What it did before that can still fail a limit.
+    if let Some(mishap) = run.mishap() {
+        findings.retain(|finding| finding.outcome == Outcome::Fail);
+        findings.extend(cannot_tell("job", format!("the run {mishap}")));
     }
     findings
 }
@@ -147,32 +164,5 @@ fn check_cause(run: &Summary, gpu: &Gpu, selector: Selector, limit: f64) -> (Out
             ),
         ),
         _ => (Outcome::Pass, stated),
-    }
-}
-
-/// Noise decides nothing: the whole interval must lie on one side of the limit, or be narrow beside it.
-fn check_regression(gpu: &GpuChange, limit: f64) -> Finding {
-    let Measure { change, margin, .. } = *gpu.measure();
-    let stated = format!("{}, limit {}", gpu.headline(), points(limit));
-    let is_clear = (change - limit).abs() > margin || margin <= limit / 2.0;
-    let (outcome, message) = match (is_clear, change > limit) {
-        (false, _) => (
-            Outcome::CannotTell,
-            format!("{stated}. That is within the noise; record longer runs"),
-        ),
-        (true, is_over) if is_over != (gpu.change_without_steal() > limit) => {
-            let [before, after] = gpu.stolen_shares.map(points);
-            let why = format!(
-                "{stated}. The hypervisor may have cost the baseline {before} and this run {after}, which could decide it; record the higher one again"
-            );
-            (Outcome::CannotTell, why)
-        }
-        (true, false) => (Outcome::Pass, stated),
-        (true, true) => (Outcome::Fail, format!("{stated}. {}", gpu.growth())),
-    };
-    Finding {
-        name: format!("{} regression", gpu.label),
-        outcome,
-        message,
     }
 }

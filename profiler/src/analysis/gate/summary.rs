@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use crate::analysis::report::{Report, SCHEMA};
+use crate::analysis::report::{
+    EvaluationReport, PartReport, Report, SCHEMA, Stage, StageReport, StepSource,
+};
+use crate::recording::COLLECTOR_STOPPED;
 use crate::units::{duration, points};
 
 /// Ten of NVML's windows.
@@ -13,8 +16,19 @@ const MOST_LOST: f64 = 0.1;
 #[derive(Deserialize)]
 pub struct Summary {
     schema: u32,
+    #[serde(default)]
+    job: Job,
     capture: Capture,
     pub(super) gpus: Vec<Gpu>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Job {
+    attached: bool,
+    duration_s: f64,
+    exit_status: Option<u32>,
+    failed: bool,
 }
 
 #[derive(Deserialize)]
@@ -22,6 +36,8 @@ struct Capture {
     mode: String,
     lost_events: u64,
     truncated: bool,
+    #[serde(default)]
+    warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -32,16 +48,32 @@ pub struct Gpu {
     index: u32,
     #[serde(default)]
     processes: Vec<Process>,
+    #[serde(default)]
+    startup_s: f64,
     pub window_s: f64,
+    #[serde(default)]
+    pub unprobed_s: f64,
     idle_s: Option<f64>,
     #[serde(default)]
     pub idle_share_margin: f64,
     #[serde(default)]
     stolen_s: f64,
     #[serde(default)]
-    pub launches: u64,
+    launches: u64,
     pub causes: Vec<Cause>,
     pub steps: Option<Steps>,
+    /// Absent from a report that was saved before steps were marked.
+    stages: Option<Vec<StageReport>>,
+    pub evaluations: Option<EvaluationReport>,
+    hang: Option<Hang>,
+}
+
+#[derive(Deserialize)]
+struct Hang {
+    start_s: f64,
+    seconds: f64,
+    cause: String,
+    summary: String,
 }
 
 #[derive(Deserialize)]
@@ -64,11 +96,17 @@ pub struct Evidence {
 }
 
 #[derive(Deserialize)]
-#[allow(clippy::struct_field_names, reason = "they are JSON keys")]
 pub struct Steps {
+    source: Option<StepSource>,
+    count: Option<u64>,
     pub mean_s: f64,
     pub settled_mean_s: f64,
     pub settled_margin_s: Option<f64>,
+    pub batches_per_step: Option<usize>,
+    pub copied_bytes_per_step: Option<f64>,
+    pub samples_per_step: Option<u64>,
+    #[serde(default)]
+    pub parts: Vec<PartReport>,
 }
 
 impl Summary {
@@ -90,6 +128,12 @@ impl Summary {
 
     /// Why nothing can be concluded from it, as the rest of a sentence about it.
     pub(super) fn doubt(&self) -> Option<String> {
+        if self.has_lost_its_collector() {
+            return Some(
+                "is cut short: whyidle's collector stopped before the job did. Record it again"
+                    .to_owned(),
+            );
+        }
         if self.gpus.is_empty() {
             return Some(
                 "saw no GPU work. On a runner without a GPU, record with `--device cpu`".to_owned(),
@@ -125,6 +169,55 @@ impl Summary {
         })
     }
 
+    fn has_lost_its_collector(&self) -> bool {
+        // With several nodes, the host comes first.
+        self.capture
+            .warnings
+            .iter()
+            .any(|said| said.ends_with(COLLECTOR_STOPPED))
+    }
+
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.capture.truncated || self.has_lost_its_collector()
+    }
+
+    /// How the job fell short of running to its end, as the rest of a sentence about the run.
+    pub(super) fn mishap(&self) -> Option<String> {
+        let job = &self.job;
+        if let Some(hang) = self.gpus.iter().find_map(|gpu| gpu.hang.as_ref()) {
+            return Some(format!(
+                "hung {} into its window, for its last {}, on {}: {}",
+                duration(hang.start_s),
+                duration(hang.seconds),
+                hang.cause,
+                hang.summary
+            ));
+        }
+        if let Some(status @ 1..) = job.exit_status {
+            return Some(format!(
+                "is of a job that failed or was stopped, with exit status {status}. Record one that ends by itself, or use `attach --duration`"
+            ));
+        }
+        if job.failed {
+            return Some(
+                "is of a job whose trainer failed or was killed. Record one that ends well"
+                    .to_owned(),
+            );
+        }
+        let unjudged = self
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.is_from_before_marks() && !job.attached);
+        let ending_s = unjudged
+            .map(|gpu| (job.duration_s - gpu.startup_s - gpu.window_s, gpu.window_s))
+            .find(|&(ending_s, window_s)| ending_s > (window_s / 5.0).clamp(5.0, 60.0))?
+            .0;
+        Some(format!(
+            "ends with {} of no GPU work, and its report is too old to say whether it hung. Save the report again with this whyidle",
+            duration(ending_s)
+        ))
+    }
+
     pub(super) fn knows_only_families(&self, gpu: &Gpu) -> bool {
         self.capture.mode == "procfs" || gpu.method == "nvml"
     }
@@ -145,6 +238,58 @@ impl Gpu {
 
     pub fn stolen_share(&self) -> f64 {
         self.stolen_s / self.window_s.max(f64::EPSILON)
+    }
+
+    pub fn launch_rate(&self) -> f64 {
+        self.launches as f64 / (self.window_s - self.unprobed_s).max(f64::EPSILON)
+    }
+
+    pub fn is_from_before_marks(&self) -> bool {
+        self.stages.is_none()
+    }
+
+    pub fn step_source(&self) -> StepSource {
+        let unsaid = if self.is_cpu() {
+            StepSource::Loader
+        } else {
+            StepSource::Launches
+        };
+        self.steps
+            .as_ref()
+            .and_then(|steps| steps.source)
+            .unwrap_or(unsaid)
+    }
+
+    pub fn stage(&self, stage: Stage) -> Option<&StageReport> {
+        self.stages
+            .iter()
+            .flatten()
+            .find(|each| each.stage == stage)
+    }
+
+    pub fn evaluation_s(&self) -> f64 {
+        self.stage(Stage::Eval).map_or(0.0, |stage| stage.seconds)
+    }
+
+    /// The share of training that a cause left idle.
+    pub fn training_share(&self, cause: &Cause) -> f64 {
+        let in_evaluation = self
+            .stage(Stage::Eval)
+            .into_iter()
+            .flat_map(|stage| &stage.causes);
+        let own = in_evaluation.filter(|(each, _)| each.name() == cause.cause);
+        (cause.seconds - own.map(|(_, seconds)| seconds).sum::<f64>()).max(0.0)
+            / (self.window_s - self.evaluation_s()).max(f64::EPSILON)
+    }
+
+    pub fn outside_steps_s(&self) -> f64 {
+        let in_steps = self
+            .steps
+            .as_ref()
+            .and_then(|steps| Some(steps.mean_s * steps.count? as f64));
+        in_steps.map_or(0.0, |in_steps| {
+            (self.window_s - self.evaluation_s() - in_steps).max(0.0)
+        })
     }
 
     pub fn is_cpu(&self) -> bool {

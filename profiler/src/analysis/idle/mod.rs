@@ -63,7 +63,7 @@ impl Gap {
 
 pub struct Idle {
     pub method: Method,
-    /// From the first launch to the end of the last kernel.
+    /// From the first step, or else the first launch, to the end of the last kernel.
     pub window: Span,
     /// The parts of the window about which nothing is known.
     pub excluded: Vec<Span>,
@@ -105,6 +105,20 @@ impl Idle {
             unprobed,
             ..Self::of(Method::NvmlAlone, window)
         }
+    }
+
+    /// Moves the window's start. Time that it gains had no work yet.
+    pub fn open_at(&mut self, start: Nanos, trainer: ThreadId) {
+        let gained = Span::new(start, self.window.start);
+        let window = Span::new(start, self.window.end);
+        self.window = window;
+        self.gaps.insert(0, Gap::new(gained, trainer));
+        let clip = |span: &mut Span| {
+            *span = span.clip(window);
+            !span.is_empty()
+        };
+        self.gaps.retain_mut(|gap| clip(&mut gap.span));
+        self.unprobed.retain_mut(|each| clip(&mut each.span));
     }
 
     /// Takes in the time before the first launch and after the last kernel, where that is long. A job

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use super::Cause;
 use super::account::{Account, Scene};
 use super::digest::{Digest, Wanted};
-use super::report::{Process, Verdict};
+use super::report::{Part, Process, Verdict};
+use super::tally::add_up;
 use super::usage::Throttling;
 use crate::recording::Recording;
 use crate::timeline::{Gpu, Span, Timeline, seconds};
@@ -30,6 +31,11 @@ pub struct Moment {
     /// The summary of each cause's largest evidence.
     pub evidence: BTreeMap<Cause, String>,
     pub processes: Vec<Process>,
+    /// The steps that ended in it, and how long they took together.
+    pub steps: usize,
+    pub step_time: f64,
+    /// The time in each part of a step.
+    pub parts: BTreeMap<Part, f64>,
 }
 
 impl Moment {
@@ -53,6 +59,9 @@ impl Moment {
         sum.unallocated += self.unallocated;
         sum.thermal += self.thermal;
         sum.power += self.power;
+        sum.steps += self.steps;
+        sum.step_time += self.step_time;
+        add_up(&mut sum.parts, self.parts.clone());
         for (&cause, seconds) in &self.idle {
             *sum.idle.entry(cause).or_default() += seconds;
         }
@@ -106,22 +115,21 @@ fn unexplained(gpu: &Gpu, span: Span) -> Moment {
             format!("{}.{instance}", gpu.index)
         }),
         length: seconds(span.len()),
-        measured: 0.0,
         unallocated: gpu
             .held
             .as_ref()
             .map_or(0.0, |held| seconds(Span::total(&span.without(held)))),
         thermal: throttling.thermal_s,
         power: throttling.power_s,
-        idle: BTreeMap::new(),
-        evidence: BTreeMap::new(),
-        processes: Vec::new(),
+        ..Moment::default()
     }
 }
 
 fn explain(moment: &mut Moment, scene: Scene, account: &Account) {
     let timeline = scene.timeline;
     moment.measured = seconds(account.sums.measured);
+    (moment.steps, moment.step_time) = (account.steps.count(), account.steps.training_s());
+    moment.parts.clone_from(&account.steps.part_s);
     for each in account.describer(scene).causes(&account.tally) {
         moment.idle.insert(each.cause, each.seconds);
         moment.evidence.extend(

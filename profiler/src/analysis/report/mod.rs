@@ -4,12 +4,14 @@ mod evidence;
 mod ladder;
 #[cfg(test)]
 mod schema;
+mod steps;
 
 use serde::Serialize;
 
 use super::Cause;
 pub use evidence::*;
 pub use ladder::*;
+pub use steps::*;
 
 pub const SCHEMA: u32 = 1;
 
@@ -38,6 +40,8 @@ pub struct Job {
     pub attached: bool,
     pub duration_s: f64,
     pub exit_status: Option<u32>,
+    /// By its exit status, or by how its trainer ended.
+    pub failed: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -168,11 +172,15 @@ pub struct GpuReport {
     /// Best first.
     pub advice: Vec<Advice>,
     pub steps: Option<Steps>,
+    /// Empty unless steps are marked.
+    pub stages: Vec<StageReport>,
+    pub evaluations: Option<EvaluationReport>,
+    pub hang: Option<Hang>,
     /// Empty unless the verdict changed during the run.
     pub phases: Vec<Phase>,
     /// The longest gaps.
     pub stalls: Vec<Stall>,
-    /// What the first kernel waited for. It is no part of `causes`.
+    /// What the first step waited for. It is no part of `causes`.
     pub startup: Vec<CauseReport>,
     pub limits: Allowance,
     pub throttled_s: Throttled,
@@ -189,6 +197,13 @@ impl GpuReport {
     /// `GPU 0`, or `GPU 0.1` for a MIG instance.
     pub fn label(&self) -> String {
         format!("{} {}", self.kind(), self.number())
+    }
+
+    /// The window, without evaluations and a hang.
+    pub fn training_s(&self) -> f64 {
+        let train = self.stages.iter().find(|each| each.stage == Stage::Train);
+        let hung_s = self.hang.as_ref().map_or(0.0, |hang| hang.seconds);
+        (train.map_or(self.window_s, |train| train.seconds) - hung_s).max(0.0)
     }
 
     pub fn kind(&self) -> &'static str {
@@ -291,19 +306,6 @@ pub struct Advice {
     pub cause: Cause,
     /// The summary of the evidence that it rests on.
     pub evidence: String,
-}
-
-#[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Steps {
-    #[serde(flatten)]
-    pub times: Latencies,
-    pub mean_s: f64,
-    /// The mean without the first few steps, which warm up.
-    pub settled_mean_s: f64,
-    /// Half the width of its 95% interval. Absent with too few steps.
-    pub settled_margin_s: Option<f64>,
-    pub idle_share_of_slowest_tenth: f64,
 }
 
 /// Times count from the start of the window, as in a [`Stall`].

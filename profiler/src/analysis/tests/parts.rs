@@ -34,6 +34,11 @@ pub fn chunks_of(mut records: Batch, news_every: u64) -> impl Iterator<Item = (B
     for call in fleeting.cuda_calls {
         add(call.time, &|chunk| chunk.cuda_calls.push(call));
     }
+    for mark in fleeting.marks {
+        add(mark.start + mark.duration_ns, &|chunk| {
+            chunk.marks.push(mark.clone());
+        });
+    }
     for rest in fleeting.rests {
         for to in (rest.from..rest.to.min(end.time)).step_by(SECOND as usize / 4) {
             add(to, &|chunk| {
@@ -81,7 +86,7 @@ fn file_of(records: Batch) -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_same_in_parts(records: Batch) -> Report {
+pub fn assert_same_in_parts(records: Batch) -> Report {
     let file = file_of(records);
     let [(whole, _), (report, count)] = [usize::MAX, 1].map(|size| {
         let (mut parts, mut count) = (Parts::of_size(Chunks::open(&file[..]).unwrap(), size), 0);
@@ -143,16 +148,27 @@ fn causes_steps_and_forecasts_add_up_over_the_parts() {
 }
 
 #[test]
-fn a_stall_that_outlasts_parts_counts_once_and_the_time_after_the_last_kernel_not_at_all() {
-    let mut script = starved(&[(0, 30); 500], 70, true, 5000);
-    for _ in 0..2 {
-        script.step(ms(70), true);
-        script.sleep(TRAINER, 60 * SECOND);
-    }
-    for helper in [WORKER, FEEDER] {
-        script.wait_for(helper, TRAINER, Target::Pipe, None);
-    }
-    let report = assert_same_in_parts(script.finish());
-    assert_near(report.gpus[0].idle_s.unwrap(), 60.0, 0.5);
-    assert_near(report.gpus[0].stalls[0].seconds, 60.0, 0.5);
+fn a_stall_that_outlasts_parts_counts_once_and_the_time_after_the_last_kernel_only_as_a_hang() {
+    let ending_after = |seconds| {
+        let mut script = starved(&[(0, 30); 500], 70, true, 5000);
+        for pause in [60, seconds] {
+            script.step(ms(70), true);
+            script.sleep(TRAINER, pause * SECOND);
+        }
+        for helper in [WORKER, FEEDER] {
+            script.wait_for(helper, TRAINER, Target::Pipe, None);
+        }
+        assert_same_in_parts(script.finish()).gpus.remove(0)
+    };
+    let gpu = ending_after(15);
+    assert_near(gpu.idle_s.unwrap(), 60.0, 0.5);
+    assert_near(gpu.stalls[0].seconds, 60.0, 0.5);
+    assert!(gpu.hang.is_none());
+
+    let gpu = ending_after(50);
+    assert_near(gpu.idle_s.unwrap(), 110.0, 0.5);
+    let hang = gpu.hang.unwrap();
+    assert_eq!(hang.cause, Cause::TrainerWait);
+    assert_near(hang.start_s, 95.2, 0.5);
+    assert_near(hang.seconds, 50.0, 0.5);
 }

@@ -3,10 +3,11 @@
 use std::fs::File;
 
 use anyhow::Result;
-use object::elf::{FileHeader64, PT_LOAD, SHT_DYNSYM};
-use object::read::elf::{FileHeader, ProgramHeader, Sym};
+use object::elf::{FileHeader64, SHT_DYNSYM};
+use object::read::elf::{FileHeader, Sym};
 use object::{Endianness, ReadCache};
 
+use super::mapped_file::file_offset;
 use super::wire::stream_in::{ARG1, ARG2, ARG4, ARG9, LAUNCH_CONFIG};
 use crate::recording::Call;
 
@@ -177,16 +178,6 @@ pub fn locate(library: &File) -> Result<Vec<(Symbol, u64)>> {
     let header = FileHeader64::<Endianness>::parse(data)?;
     let endian = header.endian()?;
     let segments = header.program_headers(endian, data)?;
-    let file_offset = |address: u64| {
-        let mut loaded = segments
-            .iter()
-            .filter(|segment| segment.p_type(endian) == PT_LOAD);
-        loaded.find_map(|segment| {
-            let within = address.checked_sub(segment.p_vaddr(endian))?;
-            (within < segment.p_filesz(endian))
-                .then(|| segment.p_offset(endian).checked_add(within))?
-        })
-    };
     let table = header
         .sections(endian, data)?
         .symbols(endian, data, SHT_DYNSYM)?;
@@ -195,7 +186,10 @@ pub fn locate(library: &File) -> Result<Vec<(Symbol, u64)>> {
         .filter(|entry| entry.is_definition(endian, table.strings()))
         .filter_map(|entry| {
             let symbol = Symbol::named(table.symbol_name(endian, entry).ok()?)?;
-            Some((symbol, file_offset(entry.st_value(endian))?))
+            Some((
+                symbol,
+                file_offset(segments, endian, entry.st_value(endian))?,
+            ))
         })
         .collect();
     found.sort_unstable_by_key(|&(symbol, offset)| (offset, symbol));

@@ -11,6 +11,7 @@ use bytemuck::Pod;
 use super::cuda_symbols::Symbol;
 use super::duty::Hits;
 use super::kernel_stacks::KernelStacks;
+use super::marks::Marks;
 use super::uprobes::Attacher;
 use super::wire::{self, counter, party, state, tag, target};
 use crate::capture::places::Places;
@@ -38,6 +39,7 @@ pub struct Decoder {
     guests: HashSet<u32>,
     counters: PerCpuArray<MapData, u64>,
     hits: HashMap<u32, Hits>,
+    pub marks: Marks,
     /// Everything that was lost up to some time.
     lost: Loss,
 }
@@ -60,6 +62,7 @@ impl Decoder {
             guests: HashSet::new(),
             counters,
             hits: HashMap::new(),
+            marks: Marks::default(),
             lost: Loss {
                 to: now(),
                 ..Loss::default()
@@ -74,6 +77,10 @@ impl Decoder {
             tag::FILE => self.file(&parse(event), batch),
             tag::SOCKET => batch.peers.push(peer(&parse(event))),
             tag::CUDA_CALL | tag::CUDA_RETURN => self.cuda_call(&parse(event), batch),
+            tag::MARK => {
+                let name = || name_of(&parse::<wire::NamedMark>(event).name);
+                self.marks.add(&parse(event), name, batch);
+            }
             tag::DISK_REQUEST => self.disk_request(&parse(event), batch),
             _ => self.task_change(&parse(event), batch),
         }
@@ -111,7 +118,8 @@ impl Decoder {
     }
 
     pub fn count_hits(&mut self, detail: Detail) {
-        self.attacher.count(std::mem::take(&mut self.hits), detail);
+        let calls = std::mem::take(&mut self.hits);
+        self.attacher.count(calls, self.marks.take_hits(), detail);
     }
 
     pub fn count_losses(&mut self, batch: &mut Batch) {
@@ -122,6 +130,7 @@ impl Decoder {
         let events = total(counter::LOST_EVENTS) + total(counter::UNFOLLOWED_THREADS);
         let to = now();
         if events > self.lost.events {
+            self.marks.note_loss();
             batch.losses.push(Loss {
                 from: self.lost.to,
                 to,
@@ -230,6 +239,7 @@ impl Decoder {
                     self.cuda_users.contains(parent) || self.barred_from_cuda.contains(parent);
                 if tid == pid && inherits {
                     self.barred_from_cuda.insert(pid);
+                    self.attacher.clear_children(*parent);
                 }
                 if self.guests.contains(parent) {
                     self.guests.insert(pid);
@@ -257,6 +267,7 @@ impl Decoder {
             tag::RENAME => Change::Rename,
             tag::EXIT => {
                 self.process_of.remove(&tid);
+                self.marks.forget_thread(event, batch);
                 if tid == pid {
                     self.cuda_users.remove(&pid);
                     self.barred_from_cuda.remove(&pid);

@@ -5,11 +5,15 @@
 use std::time::Duration;
 
 use super::cuda_symbols::Symbols;
+use super::marks::Pace;
 
 /// Of one CPU, for each process's traps. A job can lose two or three times what they take.
 const BUDGET: f64 = 0.002;
 /// Five of NVML's windows.
 const LOOK: Duration = Duration::from_secs(1);
+/// A look lasts a whole step, up to this.
+const LONGEST_LOOK: Duration = Duration::from_secs(8);
+/// Twice this after a long look.
 const LONGEST_CYCLE_S: u64 = 32;
 
 /// A process may use this much beyond the budget before its first rest, so that a short run is seen whole.
@@ -55,6 +59,8 @@ pub struct Look {
 pub struct Break {
     pub symbols: Symbols,
     pub until: Duration,
+    /// The length of the look before it.
+    pub look: Duration,
 }
 
 impl Look {
@@ -73,6 +79,10 @@ impl Look {
         }
     }
 
+    pub fn start_over(&mut self, since: Duration) {
+        (self.since, self.charge) = (since, Charge::default());
+    }
+
     pub fn add(&mut self, more: Charge) {
         self.charge.launches += more.launches;
         self.charge.others += more.others;
@@ -80,9 +90,15 @@ impl Look {
     }
 
     /// Once it has lasted long enough: gives the break that has to follow, or starts over.
-    pub fn judge(&mut self, time: Duration) -> Option<Break> {
+    pub fn judge(&mut self, time: Duration, pace: Pace) -> Option<Break> {
         let length = time.abs_diff(self.since);
-        if length < LOOK {
+        // Wherever in a step it begins, a look of this length sees every part of one.
+        let whole_step = match pace.step {
+            Some(step) => step + LOOK / 2,
+            None if pace.has_begun && !self.grace.is_zero() => LONGEST_LOOK,
+            None => LOOK,
+        };
+        if length < whole_step.clamp(LOOK, LONGEST_LOOK) {
             return None;
         }
         let charge = std::mem::take(&mut self.charge);
@@ -104,12 +120,17 @@ impl Look {
         };
         // Ranks wait for each other, so a look at one slows all. Looks that start at multiples of a
         // power of two, on the wall clock, fall together on every node.
-        let cycle = (looks.ceil() as u64)
+        let longest = LONGEST_CYCLE_S * if length > 2 * LOOK { 2 } else { 1 };
+        let cycle = ((looks * length.as_secs_f64().round()).ceil() as u64)
             .next_power_of_two()
-            .min(LONGEST_CYCLE_S);
+            .min(longest);
         let earliest = time + Duration::from_secs(cycle) / 4;
         let until = Duration::from_secs((earliest.as_secs() + 1).next_multiple_of(cycle));
-        Some(Break { symbols, until })
+        Some(Break {
+            symbols,
+            until,
+            look: length,
+        })
     }
 }
 
@@ -125,8 +146,8 @@ mod tests {
             others: Duration::from_micros(others),
             symbols: Symbols::ALL,
         });
-        assert!(look.judge(since + LOOK / 2).is_none());
-        let pause = look.judge(since + LOOK)?;
+        assert!(look.judge(since + LOOK / 2, Pace::default()).is_none());
+        let pause = look.judge(since + LOOK, Pace::default())?;
         Some((pause.until.as_secs(), pause.symbols == Symbols::launches()))
     }
 
@@ -144,9 +165,22 @@ mod tests {
         let mut look = Look::first(Duration::ZERO);
         let first_break = (1..100).find(|&second| {
             look.charge.launches = Duration::from_millis(8);
-            look.judge(LOOK * second).is_some()
+            look.judge(LOOK * second, Pace::default()).is_some()
         });
         assert_eq!(first_break, Some(9));
+    }
+
+    #[test]
+    fn a_look_lasts_a_whole_step_and_the_rest_grows_with_it() {
+        let pace = Pace {
+            has_begun: true,
+            steps: 9,
+            step: Some(3 * LOOK),
+        };
+        let mut look = Look::from(Duration::ZERO);
+        look.charge.launches = Duration::from_millis(30);
+        assert!(look.judge(3 * LOOK, pace).is_none());
+        assert_eq!(look.judge(4 * LOOK, pace).unwrap().until, 16 * LOOK);
     }
 
     #[test]

@@ -54,6 +54,7 @@ const AARCH64: &[Wanted] = &[
     (Field::RegsArg5, 8, &["pt_regs.regs.4"]),
     (Field::RegsCallArg1, 8, &["pt_regs.regs.0"]),
     (Field::RegsCallArg4, 8, &["pt_regs.regs.3"]),
+    (Field::RegsLink, 8, &["pt_regs.regs.30"]),
     (Field::RegsInstruction, 8, &["pt_regs.pc"]),
     (
         Field::TaskThreadPointer,
@@ -264,6 +265,10 @@ mod tests {
             let optional = OPTIONAL.iter().map(|(_, group)| *group);
             let groups = optional.chain([ESSENTIAL, registers, INCIDENTAL, PATH_TO_RUN_QUEUE]);
             let mut fields: Vec<_> = groups.flatten().map(|wanted| wanted.0 as usize).collect();
+            if !fields.contains(&(Field::RegsLink as usize)) {
+                assert_eq!(registers.len(), X86_64.len());
+                fields.push(Field::RegsLink as usize);
+            }
             fields.sort_unstable();
             assert_eq!(fields, (0..FIELD_COUNT).collect::<Vec<_>>());
         }

@@ -5,20 +5,25 @@
 mod btf;
 mod bulk_uprobe;
 mod census;
-mod cuda_probes;
 mod cuda_symbols;
 mod decode;
 mod duty;
+mod flood;
 mod guests;
 mod kernel_stacks;
 mod layout;
+mod mapped_file;
+mod mark_probes;
+mod marks;
 mod probed;
 mod probes;
 mod recruiter;
 mod return_hazard;
 mod shedder;
 mod stream;
+mod torch_symbols;
 mod trap_cost;
+mod uprobe_programs;
 mod uprobes;
 #[allow(dead_code, reason = "the probes use the rest")]
 pub(super) mod wire;
@@ -31,8 +36,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use super::link::{self, Message, Reach};
-pub(super) use cuda_probes::ONE_BY_ONE_VARIABLE;
 use probes::Probes;
+pub(super) use uprobe_programs::ONE_BY_ONE_VARIABLE;
 
 pub fn serve(socket_name: &str, reach: Reach) -> Result<()> {
     let address = SocketAddr::from_abstract_name(socket_name)?;

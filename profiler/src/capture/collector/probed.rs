@@ -2,42 +2,35 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::cuda_probes::{self, CudaProbes, Link};
 use super::cuda_symbols::{self, Symbol, Symbols};
 use super::duty::{Charge, Hits, Look};
-use super::trap_cost::{self, TrapCosts};
-use crate::capture::{mappings, now};
+use super::mapped_file::{FileId, MappedFile};
+use super::marks::Pace;
+use super::trap_cost::TrapCosts;
+use super::uprobe_programs::{self, Link, UprobePrograms};
+use crate::capture::mappings::Mapping;
+use crate::capture::now;
 use crate::recording::{Batch, CudaProbe, Rest};
 
-/// Device and inode.
-type FileId = (u64, u64);
 pub type Libraries = HashMap<FileId, Vec<(Symbol, u64)>>;
 
 struct Library {
-    /// Names the file without opening it, in case it is a device.
-    handle: File,
+    file: MappedFile,
     symbols: Vec<(Symbol, u64)>,
     links: Vec<Link>,
 }
 
 impl Library {
-    fn path(&self) -> String {
-        format!("/proc/self/fd/{}", self.handle.as_raw_fd())
-    }
-
-    fn attach_missing(&mut self, probes: &mut CudaProbes, pid: u32) -> Result<()> {
+    fn attach_missing(&mut self, probes: &mut UprobePrograms, pid: u32) -> Result<()> {
         let mut missing = self.symbols.clone();
         missing.retain(|&(symbol, _)| !self.links.iter().any(|link| link.symbols.has(symbol)));
         self.links
-            .extend(probes.attach(&self.path(), &missing, pid)?);
+            .extend(probes.attach(&self.file.path(), &missing, pid)?);
         Ok(())
     }
 }
@@ -58,6 +51,7 @@ pub struct Probed {
     /// It begins with the first call.
     look: Option<Look>,
     resting: Option<Resting>,
+    pace: Pace,
 }
 
 fn wall_clock() -> Duration {
@@ -72,63 +66,35 @@ impl Probed {
             stepped: Symbols::default(),
             look: None,
             resting: None,
+            pace: Pace::default(),
         }
     }
 
-    pub fn scan(&mut self, probes: &mut CudaProbes, known: &mut Libraries, batch: &mut Batch) {
-        let code = mappings::code_of(self.pid);
-        // `libcuda.so.1` is usually a link, so the name is only a hint; the exports decide.
-        for mapping in code.iter().filter(|each| each.file_name().contains("cuda")) {
-            // This link is the kernel's own, to the very file that is mapped. The path in the maps
-            // is the job's to choose, and could lead elsewhere by now.
-            let range = &mapping.range;
-            let mapped = format!(
-                "/proc/{}/map_files/{:x}-{:x}",
-                self.pid, range.start, range.end
-            );
-            if let Err(error) = self.attach(&mapped, probes, known, batch)
-                && std::fs::symlink_metadata(&mapped).is_ok()
-            {
-                batch
-                    .warnings
-                    .push(format!("cannot probe {}: {error:#}", mapping.file_name()));
-            }
-        }
-    }
-
-    fn attach(
+    pub fn scan(
         &mut self,
-        mapped: &str,
-        probes: &mut CudaProbes,
+        mapping: &Mapping,
+        probes: &mut UprobePrograms,
         known: &mut Libraries,
         batch: &mut Batch,
     ) -> Result<()> {
-        let handle = File::options()
-            .read(true)
-            .custom_flags(libc::O_PATH)
-            .open(mapped)?;
-        let metadata = handle.metadata()?;
-        let id = (metadata.dev(), metadata.ino());
-        if self.libraries.contains_key(&id) || !metadata.is_file() {
+        let file = MappedFile::of(self.pid, mapping)?;
+        let Some(file) = file.filter(|file| !self.libraries.contains_key(&file.id)) else {
             return Ok(());
-        }
-        let library = self.libraries.entry(id).or_insert(Library {
-            handle,
+        };
+        let library = self.libraries.entry(file.id).or_insert(Library {
+            file,
             symbols: Vec::new(),
             links: Vec::new(),
         });
-        library.symbols = match known.entry(id) {
+        library.symbols = match known.entry(library.file.id) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => new
-                .insert(cuda_symbols::locate(&File::open(library.path())?)?)
+                .insert(cuda_symbols::locate(&library.file.open()?)?)
                 .clone(),
         };
         library.attach_missing(probes, self.pid)?;
-        let file = File::open(library.path())?;
-        let stepped = library.symbols.iter().filter(|&&(_, offset)| {
-            let mut code = [0; 2];
-            file.read_exact_at(&mut code, offset).is_err() || trap_cost::is_stepped(code)
-        });
+        let symbols = library.symbols.iter();
+        let stepped = symbols.filter(|&&(_, offset)| library.file.is_stepped(offset));
         self.stepped = self
             .stepped
             .or(stepped.map(|&(symbol, _)| symbol).collect());
@@ -146,18 +112,24 @@ impl Probed {
 
     pub fn price(&self, hits: Hits, costs: TrapCosts) -> Charge {
         let stepped = hits.symbols.and(self.stepped);
-        let each = |stepped: Symbols| {
-            if stepped.is_empty() {
-                costs.emulated_ns
-            } else {
-                costs.stepped_ns
-            }
-        };
+        let each = |stepped: Symbols| costs.each(!stepped.is_empty());
         Charge {
             launches: Duration::from_nanos(hits.launches * each(stepped.and(Symbols::launches()))),
             others: Duration::from_nanos(hits.others * each(stepped.without(Symbols::launches()))),
             symbols: hits.symbols,
         }
+    }
+
+    /// What was launched during start-up says nothing of the steps, so the first step starts a new look.
+    pub fn keep_pace(&mut self, pace: Pace) {
+        if pace.has_begun && !self.pace.has_begun {
+            match (&mut self.resting, &mut self.look) {
+                (Some(resting), _) => resting.until = 0,
+                (None, Some(look)) => look.start_over(wall_clock()),
+                (None, None) => {}
+            }
+        }
+        self.pace = pace;
     }
 
     pub fn charge(&mut self, charge: Charge) {
@@ -167,7 +139,7 @@ impl Probed {
         let time = wall_clock();
         let look = self.look.get_or_insert_with(|| Look::first(time));
         look.add(charge);
-        let Some(pause) = look.judge(time) else {
+        let Some(pause) = look.judge(time, self.pace) else {
             return;
         };
         let is_costly = |link: &mut Link| !link.symbols.and(pause.symbols).is_empty();
@@ -181,9 +153,10 @@ impl Probed {
                 to: 0,
                 of_waits: !pause.symbols.without(Symbols::launches()).is_empty(),
                 unfinished: true,
+                look_ns: pause.look.as_nanos() as u64,
             },
             until: from + pause.until.saturating_sub(time).as_nanos() as u64,
-            removal: cuda_probes::remove(costly.collect()),
+            removal: uprobe_programs::remove(costly.collect::<Vec<_>>()),
         });
     }
 
@@ -194,7 +167,12 @@ impl Probed {
     }
 
     /// Ends the rest when it is time, and until then records it at this interval.
-    pub fn tend_rest(&mut self, probes: &mut CudaProbes, interval: Duration, batch: &mut Batch) {
+    pub fn tend_rest(
+        &mut self,
+        probes: &mut UprobePrograms,
+        interval: Duration,
+        batch: &mut Batch,
+    ) {
         let (Some(resting), time) = (&mut self.resting, now()) else {
             return;
         };
@@ -228,7 +206,7 @@ impl Probed {
             .flat_map(|library| library.links)
             .collect();
         if !links.is_empty() {
-            cuda_probes::remove(links);
+            uprobe_programs::remove(links);
         }
     }
 }

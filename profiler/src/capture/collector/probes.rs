@@ -10,8 +10,8 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Zeroable;
 
 use super::census::Census;
-use super::cuda_probes::CudaProbes;
 use super::shedder::Shedder;
+use super::uprobe_programs::UprobePrograms;
 use super::wire::Config;
 use super::{layout, return_hazard};
 use crate::capture::syscalls::Syscalls;
@@ -40,7 +40,7 @@ const OPTIONAL_TRACEPOINTS: [(&str, &str); 4] = [
 ];
 
 pub struct Probes {
-    pub cuda: CudaProbes,
+    pub uprobes: UprobePrograms,
     pub census: Census,
     pub shedder: Shedder,
     pub files_named: Array<MapData, u32>,
@@ -93,7 +93,7 @@ impl Probes {
             stacks: take_map(&mut programs, "STACKS")?,
             disks: take_map(&mut programs, "DISKS")?,
             counters: take_map(&mut programs, "COUNTERS")?,
-            cuda: CudaProbes::load(programs, return_probes)?,
+            uprobes: UprobePrograms::load(programs, return_probes)?,
         })
     }
 }

@@ -18,7 +18,7 @@ use crate::capture::inspect::Inspectors;
 use crate::capture::link::{self, Message, Reach};
 use crate::capture::meter::Meter;
 use crate::capture::selection::{Request, Wish};
-use crate::capture::{Detail, own_cpu_ns};
+use crate::capture::{Detail, now, own_cpu_ns};
 use crate::recording::{Batch, Turn};
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
@@ -37,7 +37,7 @@ pub async fn serve(
     reach: Reach,
 ) -> Result<()> {
     let mut meter = Meter::of_collector();
-    let (attacher, mut attached) = Attacher::start(probes.cuda);
+    let (attacher, mut attached) = Attacher::start(probes.uprobes);
     let mut decoder = Decoder::new(KernelStacks::new(probes.stacks), probes.counters, attacher);
     let mut recruiter = Recruiter::new(probes.census, recorder, reach);
     // Only root may look into a process that is not its own descendant.
@@ -56,6 +56,7 @@ pub async fn serve(
             biased;
             wish = wishes.recv(), if !hung_up => match wish.map(|wish| (wish.request(), wish)) {
                 Some((Request::FullDetail, _)) => detail = Detail::Full,
+                Some((Request::Step, wish)) => decoder.marks.step = wish.step,
                 Some((Request::Endless, _)) => {
                     if let Some(inspectors) = &mut inspectors {
                         inspectors.is_endless = true;
@@ -91,6 +92,9 @@ pub async fn serve(
         batch
             .turns
             .retain(|turn| !(is_routine && is_brief_so_far(turn)));
+        if (is_asked_for_turns || is_routine) && !backlog {
+            decoder.marks.add_unfinished(now(), &mut batch);
+        }
         decoder.count_losses(&mut batch);
         decoder.count_hits(detail);
         let _ = probes
@@ -105,7 +109,7 @@ pub async fn serve(
                 "some running threads could not be taken up: {error:#}"
             ));
         }
-        if let Some(inspectors) = &inspectors {
+        if let Some(inspectors) = &mut inspectors {
             inspectors.show(&mut batch, detail);
         }
         // A job that goes on would keep a backlog going too.
@@ -114,6 +118,7 @@ pub async fn serve(
             stop(inspectors, &mut found, &mut batch).await;
         }
         while let Ok(news) = found.try_recv().or_else(|_| attached.try_recv()) {
+            decoder.marks.note_rests(&news.marks);
             batch.append(news);
         }
         meter.read(is_last, &mut batch);

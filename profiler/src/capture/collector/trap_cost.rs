@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use super::cuda_probes::{self, CudaProbes, Link};
 use super::cuda_symbols::Symbol;
+use super::uprobe_programs::{self, Link, UprobePrograms};
 use crate::capture::mappings;
 
 const ROUNDS: usize = 9;
@@ -45,24 +45,37 @@ pub fn is_stepped(code: [u8; 2]) -> bool {
 
 #[derive(Clone, Copy)]
 pub struct TrapCosts {
-    pub emulated_ns: u64,
-    pub stepped_ns: u64,
+    emulated_ns: u64,
+    stepped_ns: u64,
 }
 
 impl TrapCosts {
-    pub fn measure(probes: &mut CudaProbes) -> Self {
+    /// In nanoseconds.
+    pub fn each(self, is_stepped: bool) -> u64 {
+        if is_stepped {
+            self.stepped_ns
+        } else {
+            self.emulated_ns
+        }
+    }
+
+    pub fn measure(probes: &mut UprobePrograms) -> Self {
         let mut links = Vec::new();
         let mut time = |function| time(function, probes, &mut links).unwrap_or(USUAL_NS);
         let costs = Self {
             emulated_ns: time(emulated),
             stepped_ns: time(stepped),
         };
-        cuda_probes::remove(links);
+        uprobe_programs::remove(links);
         costs
     }
 }
 
-fn time(function: extern "C" fn(), probes: &mut CudaProbes, links: &mut Vec<Link>) -> Option<u64> {
+fn time(
+    function: extern "C" fn(),
+    probes: &mut UprobePrograms,
+    links: &mut Vec<Link>,
+) -> Option<u64> {
     let (pid, address) = (std::process::id(), function as *const () as u64);
     let offset = mappings::code_of(pid)
         .iter()

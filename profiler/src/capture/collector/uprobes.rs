@@ -1,4 +1,4 @@
-//! Puts uprobes on the CUDA driver in each process of the job that maps it, and rests them.
+//! Puts uprobes on the CUDA driver and `PyTorch` in each process of the job that maps them.
 //!
 //! Probes are tied to a process, so other users of the same library pay nothing. Attaching takes
 //! a while and reads the job's files, so it has a thread of its own.
@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::cuda_probes::CudaProbes;
 use super::duty::Hits;
+use super::mark_probes::{MarkProbes, TorchLibraries};
+use super::marks::MarkHits;
 use super::probed::{Libraries, Probed};
 use super::trap_cost::TrapCosts;
-use crate::capture::{Detail, now};
+use super::uprobe_programs::UprobePrograms;
+use crate::capture::{Detail, mappings, now};
 use crate::recording::{Batch, Cost};
 
 /// Importing a framework maps hundreds of libraries; one look at the maps covers several.
@@ -24,19 +26,22 @@ const COST_INTERVAL: Duration = Duration::from_secs(1);
 enum Request {
     Scan(u32),
     Release(u32),
-    Count(HashMap<u32, Hits>, Detail),
+    /// The process has a new child that is not to be probed.
+    ClearChildren(u32),
+    Count(HashMap<u32, Hits>, HashMap<u32, MarkHits>, Detail),
 }
 
 pub struct Attacher(Sender<Request>);
 
 impl Attacher {
     /// The receiver gets a record of each probe and rest, and any warnings.
-    pub fn start(probes: CudaProbes) -> (Self, UnboundedReceiver<Batch>) {
+    pub fn start(probes: UprobePrograms) -> (Self, UnboundedReceiver<Batch>) {
         let (requests, incoming) = std::sync::mpsc::channel();
         let (news, receiver) = unbounded_channel();
         let worker = Worker {
             probes,
             libraries: Libraries::default(),
+            torch_libraries: TorchLibraries::default(),
             processes: HashMap::new(),
             costs: None,
             unbilled_ns: 0,
@@ -54,18 +59,28 @@ impl Attacher {
         let _ = self.0.send(Request::Release(pid));
     }
 
+    pub fn clear_children(&self, pid: u32) {
+        let _ = self.0.send(Request::ClearChildren(pid));
+    }
+
     /// By process.
-    pub fn count(&self, hits: HashMap<u32, Hits>, detail: Detail) {
-        if !hits.is_empty() {
-            let _ = self.0.send(Request::Count(hits, detail));
+    pub fn count(&self, calls: HashMap<u32, Hits>, marks: HashMap<u32, MarkHits>, detail: Detail) {
+        if !calls.is_empty() || !marks.is_empty() {
+            let _ = self.0.send(Request::Count(calls, marks, detail));
         }
     }
 }
 
+struct Process {
+    cuda: Probed,
+    marks: MarkProbes,
+}
+
 struct Worker {
-    probes: CudaProbes,
+    probes: UprobePrograms,
     libraries: Libraries,
-    processes: HashMap<u32, Probed>,
+    torch_libraries: TorchLibraries,
+    processes: HashMap<u32, Process>,
     costs: Option<TrapCosts>,
     unbilled_ns: u64,
     last_billed: Instant,
@@ -74,7 +89,10 @@ struct Worker {
 impl Worker {
     fn serve(mut self, incoming: &Receiver<Request>, news: &UnboundedSender<Batch>) {
         loop {
-            let rests = self.processes.values().filter_map(Probed::rest_left);
+            let rests = self.processes.values().filter_map(|process| {
+                let of_marks = process.marks.is_resting().then_some(REST_NOTICE_INTERVAL);
+                process.cuda.rest_left().or(of_marks)
+            });
             let patience = rests.min().map_or(COST_INTERVAL, |left| {
                 left.clamp(PAUSE_BETWEEN_SCANS, REST_NOTICE_INTERVAL)
             });
@@ -83,28 +101,31 @@ impl Worker {
                 return;
             }
             let (mut batch, mut to_scan) = (Batch::default(), BTreeSet::new());
+            let mut parents = BTreeSet::new();
             for request in first.into_iter().chain(incoming.try_iter()) {
                 match request {
                     Request::Scan(pid) => drop(to_scan.insert(pid)),
                     Request::Release(pid) => {
                         to_scan.remove(&pid);
                         if let Some(process) = self.processes.remove(&pid) {
-                            process.release(&mut batch);
+                            process.cuda.release(&mut batch);
+                            process.marks.release(&mut batch);
                             self.bill(&mut batch);
                         }
                     }
-                    Request::Count(hits, detail) => self.count(hits, detail),
+                    Request::ClearChildren(pid) => drop(parents.insert(pid)),
+                    Request::Count(calls, marks, detail) => self.count(calls, marks, detail),
                 }
             }
             for &pid in &to_scan {
-                let process = self
-                    .processes
-                    .entry(pid)
-                    .or_insert_with(|| Probed::new(pid));
-                process.scan(&mut self.probes, &mut self.libraries, &mut batch);
+                self.scan(pid, &mut batch);
             }
-            for process in self.processes.values_mut() {
-                process.tend_rest(&mut self.probes, REST_NOTICE_INTERVAL, &mut batch);
+            for parent in parents.iter().filter_map(|pid| self.processes.get(pid)) {
+                parent.marks.clear_children(&mut self.probes);
+            }
+            for Process { cuda, marks } in self.processes.values_mut() {
+                cuda.tend_rest(&mut self.probes, REST_NOTICE_INTERVAL, &mut batch);
+                marks.tend_rests(&mut self.probes, &mut batch);
             }
             if self.last_billed.elapsed() >= COST_INTERVAL {
                 self.bill(&mut batch);
@@ -118,18 +139,56 @@ impl Worker {
         }
     }
 
-    fn count(&mut self, hits: HashMap<u32, Hits>, detail: Detail) {
+    fn scan(&mut self, pid: u32, batch: &mut Batch) {
+        let process = self.processes.entry(pid).or_insert_with(|| Process {
+            cuda: Probed::new(pid),
+            marks: MarkProbes::new(pid),
+        });
+        let mut code = mappings::code_of(pid);
+        // Its symbols take longest to find.
+        code.sort_by_key(|mapping| mapping.file_name().contains("torch"));
+        for mapping in &code {
+            let (name, probes) = (mapping.file_name(), &mut self.probes);
+            // `libcuda.so.1` is usually a link, so the name is only a hint; the exports decide.
+            let outcome = if name.starts_with("libtorch_cpu") {
+                process
+                    .marks
+                    .scan(mapping, probes, &mut self.torch_libraries, batch)
+            } else if name.contains("cuda") {
+                process
+                    .cuda
+                    .scan(mapping, probes, &mut self.libraries, batch)
+            } else {
+                continue;
+            };
+            if let Err(error) = outcome
+                && mappings::has_library(pid, name)
+            {
+                batch
+                    .warnings
+                    .push(format!("cannot probe {name}: {error:#}"));
+            }
+        }
+    }
+
+    fn count(&mut self, calls: HashMap<u32, Hits>, marks: HashMap<u32, MarkHits>, detail: Detail) {
         let costs = *self
             .costs
             .get_or_insert_with(|| TrapCosts::measure(&mut self.probes));
-        for (pid, hits) in hits {
-            let Some(process) = self.processes.get_mut(&pid) else {
-                continue;
-            };
-            let charge = process.price(hits, costs);
-            self.unbilled_ns += charge.total().as_nanos() as u64;
-            if detail == Detail::Auto {
-                process.charge(charge);
+        for (pid, hits) in marks {
+            if let Some(process) = self.processes.get_mut(&pid) {
+                let cost = process.marks.count(&hits, costs, detail, &mut self.probes);
+                self.unbilled_ns += cost.as_nanos() as u64;
+                process.cuda.keep_pace(hits.pace);
+            }
+        }
+        for (pid, hits) in calls {
+            if let Some(Process { cuda, .. }) = self.processes.get_mut(&pid) {
+                let charge = cuda.price(hits, costs);
+                self.unbilled_ns += charge.total().as_nanos() as u64;
+                if detail == Detail::Auto {
+                    cuda.charge(charge);
+                }
             }
         }
     }

@@ -13,16 +13,18 @@ mod native;
 mod pace;
 mod python;
 mod rights;
+mod silence;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::Detail;
+use super::{Detail, now};
 use crate::recording::{Batch, CpuSample, Ring, TaskChange};
 use family::Family;
 pub use identity::rank_in;
+use silence::Silence;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 /// An unused id outlives two of these at most. The third is for its last use to reach the ring.
@@ -36,6 +38,8 @@ struct News {
     tasks: Vec<TaskChange>,
     cpu_samples: Vec<CpuSample>,
     has_used_cuda: bool,
+    /// Look now.
+    is_urgent: bool,
     detail: Detail,
     is_endless: bool,
 }
@@ -55,6 +59,7 @@ pub struct Inspectors {
     python: SyncSender<News>,
     host: SyncSender<News>,
     native: SyncSender<News>,
+    silence: Silence,
     /// Closes when every thread has ended.
     running: mpsc::Receiver<()>,
     /// The records go to a [`Ring`], which forgets ids that have fallen out of use. So must they.
@@ -81,13 +86,14 @@ impl Inspectors {
             native: start(Box::new(move || {
                 Box::new(native::Symbols::new(namer, is_past_start_up))
             })),
+            silence: Silence::default(),
             running,
             is_endless: false,
         }
     }
 
     /// Takes the CPU samples out of `batch`; they come back with symbols in place of addresses.
-    pub fn show(&self, batch: &mut Batch, detail: Detail) {
+    pub fn show(&mut self, batch: &mut Batch, detail: Detail) {
         let mut news = News {
             tasks: batch.tasks.clone(),
             has_used_cuda: !batch.cuda_calls.is_empty(),
@@ -95,8 +101,14 @@ impl Inspectors {
             is_endless: self.is_endless,
             ..News::default()
         };
+        let is_urgent = self.silence.asks_for_stacks(batch, now());
+        if !news.tasks.is_empty() || is_urgent {
+            let _ = self.python.try_send(News {
+                is_urgent,
+                ..news.clone()
+            });
+        }
         if !news.tasks.is_empty() {
-            let _ = self.python.try_send(news.clone());
             let _ = self.host.try_send(news.clone());
         }
         news.cpu_samples = std::mem::take(&mut batch.cpu_samples);
@@ -126,6 +138,9 @@ fn serve(inspector: &mut dyn Inspector, incoming: &Receiver<News>, batches: &mps
         match news {
             Ok(news) => {
                 is_endless = news.is_endless;
+                if news.is_urgent {
+                    next_look = Instant::now();
+                }
                 family.learn(&news.tasks);
                 inspector.learn(&news, &family, &mut found);
             }

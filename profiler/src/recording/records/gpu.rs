@@ -32,18 +32,21 @@ pub struct Rest {
     /// It was still going on. Another record of it follows within half a second.
     #[prost(bool, tag = "5")]
     pub unfinished: bool,
+    /// For how long they were watched before it; about a second if this is 0.
+    #[prost(uint64, tag = "6")]
+    pub look_ns: u64,
 }
 
 impl Rest {
     /// A rest is explained by the launches before it.
     pub fn look(&self) -> Range<u64> {
-        const LOOK_NS: u64 = 1_500_000_000;
-        self.from.saturating_sub(LOOK_NS)..self.from
+        const SHORTEST_NS: u64 = 1_500_000_000;
+        self.from.saturating_sub(self.look_ns.max(SHORTEST_NS))..self.from
     }
 
     /// Gives the time from which records are needed to explain what comes after `moment`.
     pub fn look_back<'a>(rests: impl Iterator<Item = &'a Self>, moment: u64) -> u64 {
-        const FURTHEST_NS: u64 = 45_000_000_000;
+        const FURTHEST_NS: u64 = 90_000_000_000;
         let starts = rests
             .filter(|rest| rest.to >= moment)
             .map(|rest| rest.look().start);

@@ -6,6 +6,7 @@
 mod code;
 mod gpu;
 mod host;
+mod marks;
 mod storage;
 mod threads;
 
@@ -16,8 +17,13 @@ use prost::Message;
 pub use code::*;
 pub use gpu::*;
 pub use host::*;
+pub use marks::*;
 pub use storage::*;
 pub use threads::*;
+
+/// The warning that tells a recording whose collector died from a whole one. Its words are part of the format.
+pub const COLLECTOR_STOPPED: &str =
+    "the collector stopped before the job did, so later events are missing";
 
 macro_rules! batch {
     ($($(#[$attribute:meta])* $field:ident: $record:ty,)*) => {
@@ -87,6 +93,7 @@ batch! {
     #[prost(message, repeated, tag = "27")] throttlings: Throttling,
     #[prost(message, repeated, tag = "28")] rests: Rest,
     #[prost(message, repeated, tag = "29")] costs: Cost,
+    #[prost(message, repeated, tag = "30")] marks: Mark,
 }
 
 impl Batch {
@@ -96,6 +103,7 @@ impl Batch {
             turns: take(&mut self.turns),
             disk_requests: take(&mut self.disk_requests),
             cuda_calls: take(&mut self.cuda_calls),
+            marks: take(&mut self.marks),
             rests: take(&mut self.rests),
             gpus: take(&mut self.gpus),
             cpu_samples: take(&mut self.cpu_samples),
@@ -139,6 +147,28 @@ pub struct Start {
     /// The trainer's own computing stands for the device.
     #[prost(bool, tag = "9")]
     pub on_cpu: bool,
+    #[prost(message, required, tag = "10")]
+    pub steps: StepHints,
+}
+
+/// What the user said about the job's steps.
+#[derive(Clone, PartialEq, Message)]
+pub struct StepHints {
+    /// Of the range that is a step.
+    #[prost(string, optional, tag = "1")]
+    pub name: Option<String>,
+    #[prost(uint64, optional, tag = "2")]
+    pub samples: Option<u64>,
+}
+
+impl StepHints {
+    /// The recorded number of samples belongs to the recorded step, and not to another.
+    pub fn overrule(&mut self, given: &Self) {
+        if given.name.is_some() && given.name != self.name {
+            (self.name, self.samples) = (given.name.clone(), None);
+        }
+        self.samples = given.samples.or(self.samples);
+    }
 }
 
 /// Missing from a recording that was cut short.

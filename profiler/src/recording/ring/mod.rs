@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use prost::Message;
 
-use super::{Batch, Coverage, End, Recording, Rest};
+use super::recent_marks::RecentMarks;
+use super::{Batch, Coverage, End, Mark, Recording, Rest};
 use definitions::Definitions;
 use state::State;
 
@@ -26,6 +27,7 @@ struct Chunk {
     coverage: Coverage,
     lasting: Batch,
     rests: Vec<Rest>,
+    marks: Vec<Mark>,
     turns_per_second: u64,
     /// The fleeting records, compressed.
     packed: Vec<u8>,
@@ -33,7 +35,8 @@ struct Chunk {
 
 impl Chunk {
     fn pack(coverage: Coverage, mut records: Batch) -> Self {
-        let fleeting = records.take_fleeting();
+        let mut fleeting = records.take_fleeting();
+        let marks = std::mem::take(&mut fleeting.marks);
         let mut packed = zstd::bulk::compress(&fleeting.encode_to_vec(), 1).unwrap_or_default();
         packed.shrink_to_fit();
         let length = coverage.to.saturating_sub(coverage.from).max(1);
@@ -42,6 +45,7 @@ impl Chunk {
             lasting: records,
             turns_per_second: fleeting.turns.len() as u64 * SECOND / length,
             rests: fleeting.rests,
+            marks,
             packed,
         }
     }
@@ -50,6 +54,7 @@ impl Chunk {
         let encoded = zstd::decode_all(&self.packed[..]).unwrap_or_default();
         let mut records = Batch::decode(&encoded[..]).unwrap_or_default();
         records.append(self.lasting.clone());
+        records.marks.clone_from(&self.marks);
         records.coverage.push(self.coverage);
         records
     }
@@ -79,7 +84,9 @@ impl Ring {
         self.constant.disks.append(&mut chunk.disks);
         self.definitions.learn(&mut chunk, coverage);
         self.chunks.push_back(Chunk::pack(coverage, chunk));
-        let size = |chunk: &Chunk| chunk.packed.len() + chunk.lasting.bytes();
+        let size = |chunk: &Chunk| {
+            chunk.packed.len() + chunk.lasting.bytes() + size_of_val(&chunk.marks[..])
+        };
         let mut bytes: usize = self.chunks.iter().map(size).sum();
         while let Some(old) = self.chunks.pop_front_if(|old| {
             old.coverage.to < oldest || bytes > MOST_BYTES && old.coverage != coverage
@@ -128,7 +135,18 @@ impl Ring {
                 .disk_requests
                 .retain(|request| is_wanted(request.issued, request.latency_ns));
         };
-        let mut records = Batch::default();
+        let mut earlier = RecentMarks::default();
+        for chunk in self
+            .chunks
+            .iter()
+            .take_while(|chunk| chunk.coverage.to <= since)
+        {
+            earlier.learn(&chunk.marks);
+        }
+        let mut records = Batch {
+            marks: earlier.records(),
+            ..Batch::default()
+        };
         self.replay_from(since, thin_out)
             .for_each(|chunk| records.append(chunk));
         let ends = once(0).chain(wanted.iter().map(|span| span.end));

@@ -1,35 +1,15 @@
-//! Finds a job's steps in the pattern of its launches.
+//! Finds a job's steps in the pattern of its launches. It gives none rather than wrong ones.
 
 use foldhash::HashMap;
 
-use super::latency::Distribution;
-use super::ledger::Ledger;
-use super::report::Steps;
-use super::spread;
-use crate::timeline::{DriverWait, Launch, MICROSECOND, MILLISECOND, Nanos, SECOND, Span, seconds};
+use crate::timeline::{DriverWait, Launch, MICROSECOND, MILLISECOND, Nanos, Span};
 
 const FEWEST_STEPS: usize = 5;
-const MOST_WARM_UP_STEPS: usize = 20;
+const WARM_UP_PERIODS: usize = 2;
 /// With fewer kinds of kernel, their order says little and the pauses say more.
 const VARIED_KERNELS: usize = 8;
 const SHORTEST_PAUSE: Nanos = 300 * MICROSECOND;
 const SHORTEST_LONE_LAUNCH_STEP: Nanos = 5 * MILLISECOND;
-
-/// What is kept of each step.
-#[derive(Clone, Copy)]
-pub struct Step {
-    seconds: f32,
-    idle_s: f32,
-}
-
-impl Step {
-    pub fn of(span: Span, ledger: &Ledger) -> Self {
-        Self {
-            seconds: seconds(span.len()) as f32,
-            idle_s: ledger.idle_s(span) as f32,
-        }
-    }
-}
 
 /// Launches, in runs that a rest of the probes may separate.
 struct Sequence<'a> {
@@ -38,8 +18,19 @@ struct Sequence<'a> {
     breaks: Vec<usize>,
 }
 
+/// `waits` are given if they were watched throughout. Without them, steps during a rest cannot be counted.
+pub fn find(launches: &[Launch], rests: &[Span], waits: Option<&[DriverWait]>) -> Vec<Span> {
+    let seen = in_looks(launches, rests);
+    if rests.is_empty() {
+        return seen;
+    }
+    waits
+        .and_then(|waits| by_waits(&seen, waits))
+        .unwrap_or_default()
+}
+
 /// Each step, from one launch to the same launch of the next. Empty if no pattern repeats.
-pub fn find(launches: &[Launch], rests: &[Span]) -> Vec<Span> {
+fn in_looks(launches: &[Launch], rests: &[Span]) -> Vec<Span> {
     let after = |rest: &Span| {
         launches.partition_point(|launch| launch.time < rest.start.midpoint(rest.end))
     };
@@ -52,11 +43,17 @@ pub fn find(launches: &[Launch], rests: &[Span]) -> Vec<Span> {
         by_function.entry(launch.function).or_default().push(index);
     }
     let marks = if by_function.len() >= VARIED_KERNELS {
-        sequence.by_kernel(by_function.into_values())
+        sequence.by_kernel(by_function.values().cloned())
     } else {
         sequence.by_pauses()
     };
     let marks = marks.unwrap_or_default();
+    if by_function
+        .values()
+        .any(|uses| sequence.is_rarer_than(&marks, uses))
+    {
+        return Vec::new();
+    }
     let steps = sequence
         .unbroken(&marks)
         .map(|[from, to]| Span::new(launches[from].time, launches[to].time));
@@ -64,7 +61,7 @@ pub fn find(launches: &[Launch], rests: &[Span]) -> Vec<Span> {
 }
 
 /// Where the steps that were seen each have the same number of waits and copies, those mark all steps.
-pub fn by_waits(seen: &[Span], waits: &[DriverWait]) -> Option<Vec<Span>> {
+fn by_waits(seen: &[Span], waits: &[DriverWait]) -> Option<Vec<Span>> {
     let inside =
         |step: &Span| step.overlapping(waits, |wait| Span::new(wait.entered, wait.entered + 1));
     let mut counts: Vec<_> = seen.iter().map(|step| inside(step).len()).collect();
@@ -103,6 +100,20 @@ impl Sequence<'_> {
             .filter(|&&each| each.abs_diff(usual) * 10 <= usual);
         let cut_off = usual * (self.breaks.len() + 1);
         ((alike.sum::<usize>() + cut_off) * 4 >= self.launches.len() * 3).then_some(usual)
+    }
+
+    /// Whether a kernel runs in some periods and not in others, as an optimizer's does when gradients
+    /// are accumulated. The period is then only a part of the step.
+    fn is_rarer_than(&self, marks: &[usize], uses: &[usize]) -> bool {
+        let mut periods: Vec<_> = self.unbroken(marks).collect();
+        periods.drain(..periods.len().min(WARM_UP_PERIODS));
+        let has_it = |[from, to]: &&[usize; 2]| {
+            uses.get(uses.partition_point(|index| index < from))
+                .is_some_and(|index| index < to)
+        };
+        let count = periods.iter().filter(has_it).count();
+        let is_recurring = count > usize::from(self.breaks.is_empty());
+        is_recurring && count * 10 < periods.len() * 9
     }
 
     /// More kinds of kernel run once a step than at any other steady interval.
@@ -147,24 +158,4 @@ impl Sequence<'_> {
                 is_step.then_some(marks)
             })
     }
-}
-
-pub fn summarise(steps: &[Step]) -> Option<Steps> {
-    let lengths: Vec<_> = steps.iter().map(|step| f64::from(step.seconds)).collect();
-    let mut times = Distribution::default();
-    for length in &lengths {
-        times.record((length * SECOND as f64) as Nanos);
-    }
-    let mut slowest_first = steps.to_vec();
-    slowest_first.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    let idle = |steps: &[Step]| steps.iter().map(|step| f64::from(step.idle_s)).sum::<f64>();
-    let settled = &lengths[(steps.len() / 10).min(MOST_WARM_UP_STEPS)..];
-    Some(Steps {
-        settled_mean_s: spread::mean(settled),
-        settled_margin_s: spread::margin(settled),
-        times: times.summary()?,
-        mean_s: spread::mean(&lengths),
-        idle_share_of_slowest_tenth: idle(&slowest_first[..steps.len().div_ceil(10)])
-            / idle(steps).max(f64::EPSILON),
-    })
 }

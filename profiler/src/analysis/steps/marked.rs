@@ -1,0 +1,165 @@
+//! From one thread's marks to its steps, its evaluations and the end of its start-up.
+
+use super::ends::{self, between};
+use super::trace::{Trace, starting_in};
+use super::{Evaluation, Schedule, Step, median, parts};
+use crate::analysis::report::StepSource;
+use crate::timeline::{Launch, Nanos, Span, Timeline};
+
+/// Between two epochs there may be two fetches more than usual: one finds the end, and one reads ahead.
+const FEWEST_EVALUATION_BATCHES: usize = 3;
+
+pub fn schedule(timeline: &Timeline, mut trace: Trace, launches: &[Launch]) -> Option<Schedule> {
+    let (source, mut edges) = ends::find(timeline, &mut trace, launches)?;
+    let habits = Habits::of(&trace, &edges);
+    // The step in which whyidle attached was not seen from its start.
+    let was_running = timeline.threads[trace.thread].was_found && timeline.start.attached;
+    let opens = habits
+        .first_start(&trace, source, *edges.first()?)
+        .filter(|_| !was_running);
+    edges.splice(..0, opens);
+    let mut schedule = Schedule {
+        source: Some(source),
+        thread: Some(trace.thread),
+        opens,
+        last_progress: trace.last_progress,
+        ..Schedule::default()
+    };
+    for span in between(&edges).filter(|span| !span.is_empty()) {
+        let is_watched = trace.was_watched(span);
+        let passes = starting_in(&trace.backward, span).len();
+        let is_one_step =
+            passes > 0 && passes <= habits.passes && !span.meets(&trace.backward_rests);
+        if !is_watched && !is_one_step {
+            continue;
+        }
+        let evaluation = habits
+            .evaluation(&trace, span, true)
+            .filter(|_| is_watched && source != StepSource::Loader);
+        let fetches =
+            starting_in(&trace.fetches, span).len() - evaluation.map_or(0, |each| each.batches);
+        schedule.steps.push(Step {
+            span,
+            evaluating: evaluation.map_or(0, |each| each.span.len()),
+            batches: is_watched.then_some(match (fetches, passes) {
+                _ if source == StepSource::Loader => 1,
+                (0, count) | (count, 0) => count,
+                _ => fetches.min(passes),
+            }),
+        });
+        if is_watched {
+            schedule.add_parts(&trace, span, evaluation);
+        }
+    }
+
+    let unfinished = Span::new(*edges.last()?, timeline.extent.end);
+    let process = &timeline.threads[timeline.threads[trace.thread].process];
+    let has_finished = process.exited.is_some() && !process.failed;
+    // Then none of its last fetches was for a step.
+    let habits = if has_finished && starting_in(&trace.backward, unfinished).is_empty() {
+        Habits {
+            leading_fetches: 0,
+            ..habits
+        }
+    } else {
+        habits
+    };
+    let evaluation = habits
+        .evaluation(&trace, unfinished, false)
+        .filter(|_| source != StepSource::Loader);
+    // In a later part of the recording it will have ended.
+    if timeline.focus.end < Nanos::MAX && trace.was_watched(unfinished) {
+        schedule.add_parts(&trace, unfinished, evaluation);
+    } else {
+        schedule.evaluations.extend(evaluation);
+    }
+    Some(schedule)
+}
+
+impl Schedule {
+    fn add_parts(&mut self, trace: &Trace, span: Span, evaluation: Option<Evaluation>) {
+        let holes = evaluation.map(|each| {
+            if each.is_open {
+                Span::new(each.span.start, span.end)
+            } else {
+                each.span
+            }
+        });
+        for training in span.without(holes.as_slice()) {
+            self.parts.extend(parts::divide(trace, training));
+        }
+        self.evaluations.extend(evaluation);
+    }
+}
+
+/// What this thread's steps are usually like.
+struct Habits {
+    passes: usize,
+    /// Before the first backward pass.
+    leading_fetches: usize,
+    until_backward: Nanos,
+    length: Option<Nanos>,
+}
+
+impl Habits {
+    fn of(trace: &Trace, ends: &[Nanos]) -> Self {
+        let steps = between(ends).filter(|&step| trace.was_watched(step));
+        let passes = |step| starting_in(&trace.backward, step);
+        let until_backward = |step: Span| Some(passes(step).first()?.start - step.start);
+        // The lower quartile, since every other step may have an evaluation.
+        let mut leading: Vec<_> = steps
+            .clone()
+            .map(|step| trace.leading_fetches(step).len())
+            .collect();
+        leading.sort_unstable();
+        Self {
+            passes: median(steps.clone().map(|step| passes(step).len())).unwrap_or(0),
+            leading_fetches: leading.get(leading.len() / 4).copied().unwrap_or(1),
+            until_backward: median(steps.clone().filter_map(until_backward)).unwrap_or(0),
+            length: median(steps.map(Span::len)),
+        }
+    }
+
+    /// Waiting for the very first batch is start-up: it holds the starting of the workers.
+    fn first_start(&self, trace: &Trace, source: StepSource, end: Nanos) -> Option<Nanos> {
+        let before = Span::new(0, end);
+        if source == StepSource::Mark {
+            return Some(trace.named.first()?.start);
+        }
+        let leading = trace.leading_fetches(before);
+        let own = leading.get(leading.len().saturating_sub(self.leading_fetches));
+        let by_backward =
+            || Some(starting_in(&trace.backward, before).first()?.start - self.until_backward);
+        let start = own.map(|fetch| fetch.end).or_else(by_backward);
+        start
+            .or_else(|| Some(end - self.length?))
+            .filter(|&start| start < end)
+    }
+
+    /// An evaluation is a run of fetches that no backward pass follows. It lasts until training resumes,
+    /// so a checkpoint that comes with it is part of it.
+    fn evaluation(&self, trace: &Trace, step: Span, has_ended: bool) -> Option<Evaluation> {
+        let leading = trace.leading_fetches(step);
+        let surplus = leading.len().saturating_sub(self.leading_fetches);
+        if surplus < FEWEST_EVALUATION_BATCHES {
+            return None;
+        }
+        let resumes = starting_in(&trace.backward, step)
+            .first()
+            .map(|pass| pass.start);
+        let is_open = resumes.is_none() && !has_ended;
+        let (own, training) = leading.split_at(if is_open { leading.len() } else { surplus });
+        let forward = resumes.map(|backward| backward - self.until_backward);
+        let last = own.last()?.end;
+        let end = match training.first() {
+            Some(fetch) => fetch.start,
+            None if is_open => last,
+            None => forward.unwrap_or(last).max(last),
+        };
+        Some(Evaluation {
+            span: Span::new(own[0].start, end),
+            batches: own.len(),
+            is_open,
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! One thread's marks, sorted by what they mean.
+
+use crate::recording::{Mark, MarkKind};
+use crate::timeline::{Marked, Nanos, Span, ThreadId, Timeline};
+
+/// Each list is in order, and its spans are disjoint.
+pub struct Trace<'a> {
+    pub thread: ThreadId,
+    pub fetches: Vec<Span>,
+    pub backward: Vec<Span>,
+    /// Those that finished. A wrapped optimizer's step is part of its wrapper's.
+    pub optimizer_steps: Vec<Marked<'a>>,
+    /// With the clearing of gradients.
+    pub optimizing: Vec<Span>,
+    /// The finished ranges that the user calls a step.
+    pub named: Vec<Span>,
+    pub ranges_rests: Vec<Span>,
+    pub backward_rests: Vec<Span>,
+    pub last_progress: Nanos,
+}
+
+impl<'a> Trace<'a> {
+    pub fn of(timeline: &'a Timeline, thread: ThreadId) -> Self {
+        let (marks, process) = (&timeline.marks, timeline.threads[thread].process);
+        let spans = |marks: Vec<Marked>| marks.iter().map(|mark| mark.span).collect();
+        let step = timeline.start.steps.name.as_deref().unwrap_or_default();
+        let is_work = |mark: &Mark| matches!(mark.kind(), MarkKind::Range | MarkKind::Backward);
+        let finished = marks.outermost(thread, |mark| is_work(mark) && !mark.unfinished);
+        Self {
+            thread,
+            fetches: spans(marks.outermost(thread, Mark::is_fetch)),
+            backward: spans(marks.outermost(thread, |mark| mark.kind() == MarkKind::Backward)),
+            optimizer_steps: marks
+                .outermost(thread, |mark| mark.is_optimizer_step() && !mark.unfinished),
+            optimizing: spans(marks.outermost(thread, Mark::is_optimizers)),
+            named: spans(marks.outermost(thread, |mark| mark.is_called(step) && !mark.unfinished)),
+            ranges_rests: marks.rests(process, MarkKind::RangesRest),
+            backward_rests: marks.rests(process, MarkKind::BackwardRest),
+            last_progress: finished.last().map_or(0, |last| last.span.end),
+        }
+    }
+
+    pub fn was_watched(&self, span: Span) -> bool {
+        !span.meets(&self.ranges_rests) && !span.meets(&self.backward_rests)
+    }
+
+    /// The fetches before the first backward pass.
+    pub fn leading_fetches(&self, span: Span) -> &[Span] {
+        let until = starting_in(&self.backward, span).first();
+        starting_in(
+            &self.fetches,
+            Span::new(span.start, until.map_or(span.end, |pass| pass.start)),
+        )
+    }
+}
+
+pub fn starting_in(spans: &[Span], within: Span) -> &[Span] {
+    &spans[within.overlapping(spans, |span| Span::new(span.start, span.start + 1))]
+}

@@ -8,6 +8,8 @@ use crate::analysis::report::{
 use crate::units::{bytes, counted, duration, figure, percent};
 
 const MOST_STALLS_SHOWN: usize = 3;
+/// Even in a healthy job.
+const NOTABLE_STALL_S: f64 = 0.5;
 /// When the slowest tenth of the steps hold this much of the idle time, the tail is the story.
 const TAIL_HEAVY: f64 = 0.5;
 /// Of the start-up time.
@@ -43,6 +45,8 @@ fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
         .iter()
         .filter(|stall| stall.seconds > 1.5 * usual_step);
     let stalls_shown = unusual.count().clamp(1, MOST_STALLS_SHOWN);
+    let is_notable =
+        |stall: &&Stall| is_starved || stall.seconds >= NOTABLE_STALL_S.max(2.0 * usual_step);
     vec![
         ("Hung:", gpu.hang.iter().flat_map(hang).collect()),
         ("Ranks:", Vec::from_iter(spinning(gpu))),
@@ -66,7 +70,12 @@ fn about(gpu: &GpuReport) -> Vec<(&'static str, Vec<String>)> {
         ("Eval:", Vec::from_iter(evaluation(gpu))),
         (
             "Stalls:",
-            if_starved(gpu.stalls.iter().take(stalls_shown).map(stall).collect()),
+            gpu.stalls
+                .iter()
+                .take(stalls_shown)
+                .filter(is_notable)
+                .map(stall)
+                .collect(),
         ),
         ("Start-up:", startup(gpu)),
         ("Use:", leaks::ladder_lines(&gpu.utilization)),

@@ -66,12 +66,12 @@ fn attach_and_watch_find_the_steps_of_a_running_job() {
 }
 
 #[test]
-fn a_flood_of_ranges_costs_little_and_a_job_that_then_hangs_never_passes() {
+fn through_a_flood_of_ranges_steps_a_rare_stall_and_a_hang_are_seen() {
     let bed = Bed::with_gpus(1);
     let rig = &bed.rig;
     let mut run = rig.whyidle(&["run", "-o", "job.whyidle", "--step", "Two_Batches", "--"]);
     run.args(bed.python(&[])).arg(workload("ranges.py"));
-    run.args(["--steps=40", "--flood=500", "--hang=4"])
+    run.args(["--steps=40", "--flood=500", "--stall-at=30", "--hang=4"])
         .stderr(Stdio::null());
     assert_eq!(run.status().unwrap().code(), Some(1));
     let report = rig.report();
@@ -85,6 +85,11 @@ fn a_flood_of_ranges_costs_little_and_a_job_that_then_hangs_never_passes() {
         report["capture"]["warnings"]
             .to_string()
             .contains("so many ranges")
+    );
+    let stalls = &report["gpus"][0]["stalls"];
+    assert!(
+        stalls[1]["summary"].to_string().contains("compute_metrics"),
+        "{stalls}"
     );
     assert!((3.9..7.0).contains(&number(&hang["seconds"])), "{hang}");
     assert!(

@@ -184,7 +184,11 @@ impl Summary {
     /// How the job fell short of running to its end, as the rest of a sentence about the run.
     pub(super) fn mishap(&self) -> Option<String> {
         let job = &self.job;
-        if let Some(hang) = self.gpus.iter().find_map(|gpu| gpu.hang.as_ref()) {
+        // The other ranks only wait for the one that is stuck.
+        let hangs = self.gpus.iter().filter_map(|gpu| gpu.hang.as_ref());
+        if let Some(hang) =
+            hangs.min_by_key(|hang| ["unknown", "peer.wait"].contains(&&*hang.cause))
+        {
             return Some(format!(
                 "hung {} into its window, for its last {}, on {}: {}",
                 duration(hang.start_s),

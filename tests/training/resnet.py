@@ -21,7 +21,7 @@ def main() -> None:
 
     augment = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
     if args.color_jitter:
-        augment.append(transforms.ColorJitter(0.4, 0.4, 0.4))
+        augment.append(transforms.ColorJitter(0.4, 0.4, 0.4, 0.1))
     normalize = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     transform = transforms.Compose([*augment, transforms.ToTensor(), normalize])
     loader = DataLoader(

@@ -95,7 +95,10 @@ fn ending(timeline: &Timeline, account: &Account) -> Ending {
     let mut processes = account.processes.iter().map(|&id| &timeline.threads[id]);
     if timeline.start.attached && processes.any(|each| each.life().contains(time(end.time))) {
         Ending::NotYet
-    } else if account.has_failed(timeline) || !timeline.start.attached && end.exit_status != 0 {
+    } else if account.has_failed(timeline)
+        || !timeline.start.attached && end.exit_status != 0
+        || end.stopped
+    {
         Ending::Badly
     } else {
         Ending::Well

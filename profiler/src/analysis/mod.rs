@@ -166,6 +166,7 @@ fn conclude(whole: Digest, scene: Scene, grain: Option<Grain>) -> (Report, Optio
         attached: start.attached,
         duration_s: seconds(usage::recorded(timeline).len()),
         exit_status,
+        stopped: end.is_some_and(|end| end.stopped),
         failed: exit_status.is_some_and(|status| status != 0)
             || accounts.iter().any(|account| account.has_failed(timeline)),
     };
@@ -226,6 +227,7 @@ pub fn combine(first: Report, others: Vec<Report>) -> Report {
     for (other_job, other, other_gpus) in others.into_iter().map(name_host) {
         job.duration_s = job.duration_s.max(other_job.duration_s);
         job.exit_status = job.exit_status.max(other_job.exit_status);
+        job.stopped |= other_job.stopped;
         job.failed |= other_job.failed;
         capture.add(other);
         gpus.extend(other_gpus);

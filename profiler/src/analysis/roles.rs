@@ -267,7 +267,7 @@ fn fetches_of(timeline: &Timeline, id: ThreadId) -> Vec<(Span, Fetching)> {
     };
     let rests = timeline
         .marks
-        .rests(timeline.threads[id].process, MarkKind::RangesRest);
+        .of_process(timeline.threads[id].process, MarkKind::RangesRest);
     let mut tiles = vec![(
         Span::new(Nanos::MIN / 2, first.span.start),
         Fetching::Unknown,
@@ -281,7 +281,7 @@ fn fetches_of(timeline: &Timeline, id: ThreadId) -> Vec<(Span, Fetching)> {
         tiles.push((span, how));
         if let Some(next) = fetches.get(index + 1) {
             let between = Span::new(span.end, next.span.start);
-            let is_watched = !between.meets(&rests) && !between.meets(&timeline.lossy);
+            let is_watched = !between.meets(rests) && !between.meets(&timeline.lossy);
             tiles.push((
                 between,
                 if is_watched {

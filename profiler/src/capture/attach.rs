@@ -167,6 +167,6 @@ pub fn attach(
             }
         }
         ensure!(began.is_some(), "stopped before any process was found");
-        Ok(session.close(0).await)
+        Ok(session.close(0, false).await)
     })
 }

@@ -42,7 +42,7 @@ pub fn run(job: &Job, plan: &Plan, destination: &mut Destination) -> anyhow::Res
         session.write_to(destination.claim());
         let exit_status = shell_status(child.wait().await?);
         relay.direct_to(None);
-        Ok(session.close(exit_status).await)
+        Ok(session.close(exit_status, relay.was_stopped()).await)
     })
 }
 

@@ -182,7 +182,7 @@ impl Session {
         self.writer = self.unwritten.take().map(start);
     }
 
-    pub async fn close(self, exit_status: u8) -> Recorded {
+    pub async fn close(self, exit_status: u8, stopped: bool) -> Recorded {
         let time = now();
         drop((self.wishes, self.unwritten));
         if let Some(sampler) = self.sampler {
@@ -198,6 +198,7 @@ impl Session {
         last.ends.push(End {
             time,
             exit_status: exit_status.into(),
+            stopped,
             own_cpu_ns: own_cpu_ns() + collector_cpu_ns.unwrap_or(0),
         });
         let writer = self.writer.map(|(writer, _)| writer);

@@ -7,6 +7,8 @@
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -28,6 +30,7 @@ const WITNESS_DELAY: Duration = Duration::from_millis(200);
 pub(super) struct Relay {
     /// Set while the job runs.
     job: watch::Sender<Option<Pid>>,
+    was_stopped: Arc<AtomicBool>,
     /// The witness leaves when this closes, even if whyidle is killed.
     _lifeline: Option<ChildStdin>,
 }
@@ -37,12 +40,16 @@ impl Relay {
         let (witnessed, _) = broadcast::channel(16);
         let lifeline = start_witness(witnessed.clone())?;
         let job = watch::Sender::new(None);
+        let was_stopped = Arc::new(AtomicBool::new(false));
         // A handler would undo `nohup` for the job: exec keeps "ignore" but resets the rest.
         for number in RELAYED.into_iter().filter(|&number| !is_ignored(number)) {
             let mut received = signal(SignalKind::from_raw(number as i32))?;
             let (mut witnessed, mut job) = (witnessed.subscribe(), job.subscribe());
+            let was_stopped = was_stopped.clone();
             tokio::spawn(async move {
                 while received.recv().await.is_some() {
+                    let is_a_stop = !matches!(number, Signal::SIGUSR1 | Signal::SIGUSR2);
+                    was_stopped.fetch_or(is_a_stop, Ordering::Relaxed);
                     let seen = async { while witnessed.recv().await != Ok(number as u8) {} };
                     let to_group = timeout(WITNESS_DELAY, seen).await.is_ok();
                     witnessed = witnessed.resubscribe();
@@ -60,8 +67,14 @@ impl Relay {
         }
         Ok(Self {
             job,
+            was_stopped,
             _lifeline: lifeline,
         })
+    }
+
+    /// A job may answer such a signal by ending early, with status 0.
+    pub fn was_stopped(&self) -> bool {
+        self.was_stopped.load(Ordering::Relaxed)
     }
 
     pub fn direct_to(&self, job: Option<u32>) {

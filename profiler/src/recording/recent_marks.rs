@@ -4,32 +4,50 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::Mark;
 
-const MOST_FOR_A_THREAD: usize = 8192;
+/// Of each of a thread's two lists.
+const MOST_MARKS: usize = 4096;
+const FIRST_AFTER_A_STEP: usize = 256;
 const MOST_THREADS: usize = 256;
 
 #[derive(Default)]
-pub struct RecentMarks(BTreeMap<u32, VecDeque<Mark>>);
+struct OfThread {
+    /// Up to its last optimizer step. However long an evaluation is, these stay.
+    stepping: VecDeque<Mark>,
+    /// The first and the latest after that.
+    since: Vec<Mark>,
+    latest: u64,
+}
+
+#[derive(Default)]
+pub struct RecentMarks(BTreeMap<u32, OfThread>);
 
 impl RecentMarks {
     pub fn learn(&mut self, marks: &[Mark]) {
         // Whatever is unfinished is recorded again.
         for mark in marks.iter().filter(|mark| !mark.unfinished) {
             let kept = self.0.entry(mark.tid).or_default();
-            if kept.len() == MOST_FOR_A_THREAD {
-                kept.pop_front();
+            kept.since.push(mark.clone());
+            kept.latest = mark.start;
+            if mark.is_optimizer_step() {
+                kept.stepping.extend(kept.since.drain(..));
+                kept.stepping
+                    .drain(..kept.stepping.len().saturating_sub(MOST_MARKS));
+            } else if kept.since.len() > MOST_MARKS {
+                kept.since.drain(FIRST_AFTER_A_STEP..MOST_MARKS / 2);
             }
-            kept.push_back(mark.clone());
-            if self.0.len() > MOST_THREADS {
-                let latest = |kept: &VecDeque<Mark>| kept.back().map(|last| last.start);
-                let quietest = self.0.iter().min_by_key(|(_, kept)| latest(kept));
-                if let Some((&tid, _)) = quietest {
-                    self.0.remove(&tid);
-                }
-            }
+        }
+        if self.0.len() > MOST_THREADS {
+            let mut by_age: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();
+            by_age.sort_by_key(|(_, kept)| (!kept.stepping.is_empty(), kept.latest));
+            self.0.extend(by_age.into_iter().rev().take(MOST_THREADS));
         }
     }
 
     pub fn records(&self) -> Vec<Mark> {
-        self.0.values().flatten().cloned().collect()
+        let threads = self.0.values();
+        threads
+            .flat_map(|kept| kept.stepping.iter().chain(&kept.since))
+            .cloned()
+            .collect()
     }
 }

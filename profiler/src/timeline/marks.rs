@@ -15,8 +15,12 @@ pub struct Marked<'a> {
     pub record: &'a Mark,
 }
 
-/// Each thread's are in order of their starts. A process's rests are with its first thread.
-pub struct Marks<'a>(BTreeMap<ThreadId, Vec<Marked<'a>>>);
+pub struct Marks<'a> {
+    /// In order of their starts.
+    by_thread: BTreeMap<ThreadId, Vec<Marked<'a>>>,
+    /// By process: its rests of each kind, and when any of its threads was in a backward pass.
+    by_process: BTreeMap<(ThreadId, MarkKind), Vec<Span>>,
+}
 
 impl<'a> Marks<'a> {
     pub(super) fn new(records: &'a Batch, threads: &Threads) -> Self {
@@ -31,17 +35,32 @@ impl<'a> Marks<'a> {
                     .push(Marked { span, record });
             }
         }
-        for marks in by_thread.values_mut() {
+        let mut by_process: BTreeMap<_, Vec<Span>> = BTreeMap::new();
+        for (&thread, marks) in &mut by_thread {
             let identity =
                 |mark: &Marked<'a>| (mark.span.start, mark.record.kind, &mark.record.name);
             marks.sort_by_key(|mark| (identity(mark), mark.record.unfinished, -mark.span.end));
             marks.dedup_by_key(|mark| identity(mark));
+            for &Marked { span, record } in marks
+                .iter()
+                .filter(|mark| mark.record.kind() != MarkKind::Range)
+            {
+                let end = span.end + Nanos::from(record.unfinished) * UNRECORDED;
+                let spans = by_process.entry((threads[thread].process, record.kind()));
+                spans.or_default().push(Span::new(span.start, end));
+            }
         }
-        Self(by_thread)
+        for spans in by_process.values_mut() {
+            *spans = Span::union(std::mem::take(spans));
+        }
+        Self {
+            by_thread,
+            by_process,
+        }
     }
 
     pub fn threads(&self) -> impl Iterator<Item = ThreadId> {
-        self.0.keys().copied()
+        self.by_thread.keys().copied()
     }
 
     /// Those of a thread's marks that are wanted, without any that lie inside another. They are disjoint.
@@ -50,19 +69,16 @@ impl<'a> Marks<'a> {
         thread: ThreadId,
         is_wanted: impl Fn(&Mark) -> bool,
     ) -> Vec<Marked<'a>> {
-        let mut marks = self.0.get(&thread).cloned().unwrap_or_default();
-        marks.retain(|mark| is_wanted(mark.record));
+        let own = self.by_thread.get(&thread).into_iter().flatten();
+        let mut marks: Vec<_> = own.filter(|mark| is_wanted(mark.record)).copied().collect();
         marks.dedup_by(|next, kept| next.span.start < kept.span.end);
         marks
     }
 
-    pub fn rests(&self, process: ThreadId, kind: MarkKind) -> Vec<Span> {
-        let rests = self.outermost(process, |mark| mark.kind() == kind);
-        Span::union(rests.iter().map(|Marked { span, record }| {
-            Span::new(
-                span.start,
-                span.end + Nanos::from(record.unfinished) * UNRECORDED,
-            )
-        }))
+    /// Sorted and disjoint. For any kind but ranges.
+    pub fn of_process(&self, process: ThreadId, kind: MarkKind) -> &[Span] {
+        self.by_process
+            .get(&(process, kind))
+            .map_or(&[], Vec::as_slice)
     }
 }

@@ -107,7 +107,7 @@ fn limits_and_regressions_on_real_runs() {
 fn save(rig: &Rig, name: &str, changes: &[(&str, Value)]) {
     let mut report = json!({
         "schema": 1,
-        "job": {"duration_s": 12.0, "exit_status": 0, "failed": false},
+        "job": {"duration_s": 12.0, "exit_status": 0, "failed": false, "stopped": false},
         "capture": {"mode": "ebpf", "lost_events": 0, "truncated": false, "warnings": []},
         "gpus": [{
             "window_s": 10.0, "idle_s": 3.0, "launches": 1000, "stolen_s": 0.0,
@@ -206,7 +206,7 @@ fn rig_with_changed_runs() -> Rig {
     );
     let evaluation = "/gpus/0/evaluations/settled_mean_s";
     let died = "the collector stopped before the job did, so later events are missing";
-    let cases: [(&str, &[(&str, Value)]); 17] = [
+    let cases: [(&str, &[(&str, Value)]); 20] = [
         ("base", &[]),
         ("counted", &[(&samples, json!(32))]),
         ("slow-data", &[(&mean, json!(0.12)), (&data, json!(0.05))]),
@@ -228,6 +228,9 @@ fn rig_with_changed_runs() -> Rig {
             ],
         ),
         ("halved", &[(&mean, json!(0.07)), (&copied, json!(4e6))]),
+        ("doubled", &[(&mean, json!(0.17)), (&copied, json!(16e6))]),
+        ("stopped", &[("/job/stopped", json!(true))]),
+        ("glimpsed", &[(&step("count"), json!(10))]),
         ("by-loader", &[(&source, json!("loader"))]),
         ("stepless", &[("/gpus/0/steps", Value::Null)]),
         (
@@ -300,6 +303,9 @@ fn only_like_work_is_compared_and_only_a_whole_run_passes() {
                 3,
                 "the baseline is of a job that failed",
             ),
+            ("doubled --baseline base", 3, "may be larger"),
+            ("stopped --max-idle 90%", 3, "a signal stopped"),
+            ("glimpsed --baseline glimpsed", 3, "80% of this run"),
             ("piped --max-idle 90%", 3, "trainer failed"),
             ("orphaned --max-idle 90%", 3, "collector stopped"),
         ],

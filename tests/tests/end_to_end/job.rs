@@ -83,6 +83,7 @@ sys.stdin.read()";
     std::thread::sleep(Duration::from_millis(500));
     assert!(child.wait().unwrap().success());
     assert_eq!(lines.next(), None);
+    assert_eq!(rig.report()["job"]["stopped"], true);
 }
 
 #[test]

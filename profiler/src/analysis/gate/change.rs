@@ -16,7 +16,7 @@ const BUSY: &str = "busy";
 const SMALLEST_CHANGE: f64 = 0.01;
 /// There is no real change only if one of this size is ruled out.
 const REAL_CHANGE: f64 = 0.05;
-/// The margin of a figure that was measured once.
+/// The margin of a figure that was measured too few times to show its own.
 const UNREPEATED: f64 = 0.25;
 
 #[derive(Serialize)]
@@ -252,7 +252,11 @@ fn compare_evaluations(base: &Gpu, new: &Gpu) -> Option<EvaluationChange> {
         let margin = each.settled_margin_s.unwrap_or(f64::INFINITY);
         (
             each.settled_mean_s,
-            margin.min(UNREPEATED * each.settled_mean_s),
+            if each.count > 3 {
+                margin
+            } else {
+                margin.min(UNREPEATED * each.settled_mean_s)
+            },
         )
     });
     let time = Measure::of_times(time, new_time)?;
@@ -298,7 +302,7 @@ impl GpuChange {
         }
         let is_sure = change.abs() > margin.max(SMALLEST_CHANGE);
         if is_sure && change > 0.0 {
-            return Ok(Direction::Worse);
+            return likeness::more_work(base, new).map_or(Ok(Direction::Worse), Err);
         }
         if let Some(how) = likeness::hidden_slowdown(base, new, REAL_CHANGE) {
             return Err(how);

@@ -2,7 +2,7 @@
 
 use super::summary::{Gpu, Steps};
 use crate::analysis::report::StepSource;
-use crate::units::{bytes, duration, points};
+use crate::units::{duration, points};
 
 const GIVE_SAMPLES: &str = "Give both runs `--samples-per-step`, to compare samples a second";
 
@@ -65,6 +65,27 @@ fn is_regrouped([before, after]: [(&Gpu, &Steps); 2]) -> bool {
     launches.max(1.0 / launches) > 1.4 && (busy.ln() / launches.ln()) > 0.5
 }
 
+/// How a slower step may only be a larger one.
+pub fn more_work(base: &Gpu, new: &Gpu) -> Option<String> {
+    let (before, after) = base.steps.as_ref().zip(new.steps.as_ref())?;
+    let growth = copied_growth(before, after)?;
+    (growth >= 1.45 && after.settled_mean_s <= growth * before.settled_mean_s).then(|| {
+        format!("a step copies {growth:.1} times as much to the GPU, so its batches may be larger. {GIVE_SAMPLES}")
+    })
+}
+
+/// Absent where the samples are known, or too little is copied to be a batch.
+fn copied_growth(before: &Steps, after: &Steps) -> Option<f64> {
+    let is_counted = before
+        .samples_per_step
+        .and(after.samples_per_step)
+        .is_some();
+    let copied = before
+        .copied_bytes_per_step
+        .filter(|&bytes| bytes >= 1024.0 && !is_counted)?;
+    Some(after.copied_bytes_per_step? / copied)
+}
+
 /// How the new run may be slower by more than `limit` in a way that the compared figure does not show.
 pub fn hidden_slowdown(base: &Gpu, new: &Gpu, limit: f64) -> Option<String> {
     let Some((before, after)) = base.steps.as_ref().zip(new.steps.as_ref()) else {
@@ -87,19 +108,19 @@ pub fn hidden_slowdown(base: &Gpu, new: &Gpu, limit: f64) -> Option<String> {
             points(factor - 1.0)
         ));
     };
-    if let (Some(more), Some(fewer)) = (before.copied_bytes_per_step, after.copied_bytes_per_step)
-        && before
-            .samples_per_step
-            .and(after.samples_per_step)
-            .is_none()
-        && more >= 1024.0
-        && fewer < 0.8 * more
-    {
+    if let Some(growth @ ..0.8) = copied_growth(before, after) {
         return Some(format!(
-            "a step copies {} to the GPU where it copied {}, so its batches may be smaller. {GIVE_SAMPLES}",
-            bytes(fewer as u64),
-            bytes(more as u64)
+            "a step copies only {} as much to the GPU, so its batches may be smaller. {GIVE_SAMPLES}",
+            points(growth)
         ));
+    }
+    for (gpu, steps, which) in [(new, after, "this run's"), (base, before, "the baseline's")] {
+        if gpu.outside_steps_s() > (gpu.window_s / 2.0).max(2.0 * steps.mean_s) {
+            return Some(format!(
+                "{} of {which} window is in no step and no evaluation. Mark that work as a step, and if marks rested use `--detail full`",
+                points(gpu.outside_steps_s() / gpu.window_s)
+            ));
+        }
     }
     // The steps at both ends of a recording may be cut.
     let grown = new.outside_steps_s() - base.outside_steps_s();

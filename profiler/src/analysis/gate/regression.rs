@@ -20,7 +20,7 @@ pub fn check(base: &Gpu, new: &Gpu, change: &GpuChange, limit: f64) -> Vec<Findi
     if new.evaluations.is_some() && change.unlike.is_none() {
         findings.push(finding(
             "evaluation",
-            evaluation(new, change.evaluation.as_ref(), limit),
+            evaluation(base, new, change.evaluation.as_ref(), limit),
         ));
     }
     findings
@@ -49,7 +49,10 @@ fn training(base: &Gpu, new: &Gpu, gpu: &GpuChange, limit: f64) -> (Outcome, Str
         ));
     }
     if is_over {
-        return (Outcome::Fail, format!("{stated}. {}", gpu.growth()));
+        return match likeness::more_work(base, new) {
+            Some(how) => cannot_tell(format!("But {how}")),
+            None => (Outcome::Fail, format!("{stated}. {}", gpu.growth())),
+        };
     }
     match likeness::hidden_slowdown(base, new, limit) {
         Some(how) => cannot_tell(format!("But {how}")),
@@ -57,7 +60,12 @@ fn training(base: &Gpu, new: &Gpu, gpu: &GpuChange, limit: f64) -> (Outcome, Str
     }
 }
 
-fn evaluation(new: &Gpu, change: Option<&EvaluationChange>, limit: f64) -> (Outcome, String) {
+fn evaluation(
+    base: &Gpu,
+    new: &Gpu,
+    change: Option<&EvaluationChange>,
+    limit: f64,
+) -> (Outcome, String) {
     let Some(change) = change else {
         let stated = format!(
             "only this run evaluates, for {}",
@@ -68,7 +76,12 @@ fn evaluation(new: &Gpu, change: Option<&EvaluationChange>, limit: f64) -> (Outc
             format!("{stated}; that is left out of its steps"),
         );
     };
-    let stated = format!("{}, limit {}", change.headline(), points(limit));
+    let [share, new_share] = [base, new].map(|gpu| points(gpu.evaluation_s() / gpu.window_s));
+    let stated = format!(
+        "{}, limit {}; {share} → {new_share} of the window",
+        change.headline(),
+        points(limit)
+    );
     let Measure {
         change: growth,
         margin,
@@ -84,7 +97,7 @@ fn evaluation(new: &Gpu, change: Option<&EvaluationChange>, limit: f64) -> (Outc
         let stated = format!("{stated}. Its batches went from {before} to {after}");
         let per_batch = (1.0 + growth) * before / after - 1.0;
         // Batches that take as long as before are more of the same work.
-        return if per_batch.abs() <= ALIKE_BATCHES {
+        return if (-ALIKE_BATCHES..=limit.max(margin / 2.0)).contains(&per_batch) {
             (Outcome::Pass, stated)
         } else {
             (

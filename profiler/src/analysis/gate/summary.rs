@@ -29,6 +29,7 @@ struct Job {
     duration_s: f64,
     exit_status: Option<u32>,
     failed: bool,
+    stopped: bool,
 }
 
 #[derive(Deserialize)]
@@ -201,6 +202,9 @@ impl Summary {
             return Some(format!(
                 "is of a job that failed or was stopped, with exit status {status}. Record one that ends by itself, or use `attach --duration`"
             ));
+        }
+        if job.stopped {
+            return Some("is of a job that a signal stopped. Record one that ends by itself, or use `attach --duration`".to_owned());
         }
         if job.failed {
             return Some(

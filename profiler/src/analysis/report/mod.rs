@@ -42,6 +42,8 @@ pub struct Job {
     pub exit_status: Option<u32>,
     /// By its exit status, or by how its trainer ended.
     pub failed: bool,
+    /// A signal asked it to stop, whatever its exit status then was.
+    pub stopped: bool,
 }
 
 #[derive(Debug, Serialize)]

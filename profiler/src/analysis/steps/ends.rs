@@ -9,6 +9,8 @@ use crate::timeline::{Launch, Nanos, Span, Timeline, time};
 const MOST_IN_A_ROUND: usize = 8;
 /// A CUDA graph is captured after a few ordinary steps.
 const MOST_WARM_UP_STEPS: usize = 12;
+const MOST_SKIPPED_AT_FIRST: usize = 32;
+const MOST_SKIPPED: usize = 2;
 const FEWEST_FETCHES: usize = 3;
 
 /// In order, and not empty. Where the marks rested, one step may hide many.
@@ -35,6 +37,9 @@ pub fn find(
             spans.retain(|span| span.start > last);
         }
     }
+    if trace.fetches.len() < FEWEST_FETCHES {
+        return None;
+    }
     let ends = by_fetches(timeline, trace, launches);
     (ends.len() >= FEWEST_FETCHES).then_some((StepSource::Loader, ends))
 }
@@ -49,7 +54,7 @@ fn rounds(trace: &Trace) -> Vec<Nanos> {
     let ends: Vec<_> = calls.iter().map(|call| call.span.end).collect();
     let shares_a_batch = |&a: &Nanos, &b: &Nanos| {
         let between = Span::new(a, b);
-        starting_in(&trace.fetches, between).is_empty() && !between.meets(&trace.ranges_rests)
+        starting_in(&trace.fetches, between).is_empty() && !between.meets(trace.ranges_rests)
     };
     let by_batch = || ends.chunk_by(shares_a_batch);
     let paced = by_batch().filter(|round| round.len() <= MOST_IN_A_ROUND);
@@ -122,15 +127,29 @@ fn with_skipped(trace: &Trace, rounds: &[Nanos]) -> Vec<Nanos> {
     let mut ends = Vec::new();
     for (index, &step) in steps.iter().enumerate() {
         let inside = starting_in(&trace.backward, step);
-        let times = inside.len() / passes;
+        let groups: Vec<_> = inside.chunks(passes).collect();
+        // At first the scale is halved until it fits; later that takes a step or two.
+        let most = if index == 0 {
+            MOST_SKIPPED_AT_FIRST
+        } else {
+            MOST_SKIPPED
+        };
+        let has_own_batches = |pair: &[&[Span]]| {
+            let between = Span::new(pair[0][0].end, pair[1][0].start);
+            count(&trace.fetches, between) >= fetches
+        };
         if inside.len().is_multiple_of(passes)
-            && count(&trace.fetches, step) >= times * fetches
+            && (2..=most + 1).contains(&groups.len())
+            && groups.windows(2).all(has_own_batches)
             && is_usual(index.wrapping_sub(1))
             && is_usual(index + 1)
             && trace.was_watched(step)
         {
-            let skipped = inside.chunks(passes).take(times.saturating_sub(1));
-            ends.extend(skipped.map(|passes| passes[passes.len() - 1].end));
+            ends.extend(
+                groups[..groups.len() - 1]
+                    .iter()
+                    .map(|group| group[passes - 1].end),
+            );
         }
         ends.push(step.end);
     }
@@ -149,7 +168,7 @@ fn through_rests(trace: &Trace, mut ends: Vec<Nanos>) -> Vec<Nanos> {
     };
     let mut unseen = Vec::new();
     for step in between(&[&ends[..], &[Nanos::MAX]].concat()) {
-        if step.meets(&trace.ranges_rests) {
+        if step.meets(trace.ranges_rests) {
             let groups = passes(step).chunks_exact(in_a_step);
             // The last of them is the one whose end was seen.
             let hidden = groups

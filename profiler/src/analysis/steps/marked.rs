@@ -29,12 +29,12 @@ pub fn schedule(timeline: &Timeline, mut trace: Trace, launches: &[Launch]) -> O
         let is_watched = trace.was_watched(span);
         let passes = starting_in(&trace.backward, span).len();
         let is_one_step =
-            passes > 0 && passes <= habits.passes && !span.meets(&trace.backward_rests);
+            passes > 0 && passes <= habits.passes && !span.meets(trace.backward_rests);
         if !is_watched && !is_one_step {
             continue;
         }
         let evaluation = habits
-            .evaluation(&trace, span, true)
+            .evaluation(&trace, span, Tail::StepEnds)
             .filter(|_| is_watched && source != StepSource::Loader);
         let fetches =
             starting_in(&trace.fetches, span).len() - evaluation.map_or(0, |each| each.batches);
@@ -55,17 +55,13 @@ pub fn schedule(timeline: &Timeline, mut trace: Trace, launches: &[Launch]) -> O
     let unfinished = Span::new(*edges.last()?, timeline.extent.end);
     let process = &timeline.threads[timeline.threads[trace.thread].process];
     let has_finished = process.exited.is_some() && !process.failed;
-    // Then none of its last fetches was for a step.
-    let habits = if has_finished && starting_in(&trace.backward, unfinished).is_empty() {
-        Habits {
-            leading_fetches: 0,
-            ..habits
-        }
+    let tail = if has_finished {
+        Tail::Finished
     } else {
-        habits
+        Tail::Open
     };
     let evaluation = habits
-        .evaluation(&trace, unfinished, false)
+        .evaluation(&trace, unfinished, tail)
         .filter(|_| source != StepSource::Loader);
     // In a later part of the recording it will have ended.
     if timeline.focus.end < Nanos::MAX && trace.was_watched(unfinished) {
@@ -92,11 +88,22 @@ impl Schedule {
     }
 }
 
+/// What comes after the time that is searched for an evaluation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tail {
+    StepEnds,
+    Open,
+    /// The job ended well, so none of its last fetches was for a step.
+    Finished,
+}
+
 /// What this thread's steps are usually like.
 struct Habits {
     passes: usize,
     /// Before the first backward pass.
     leading_fetches: usize,
+    /// All the batches of a step are fetched before the first is used.
+    fetches_ahead: bool,
     until_backward: Nanos,
     length: Option<Nanos>,
 }
@@ -115,6 +122,9 @@ impl Habits {
         Self {
             passes: median(steps.clone().map(|step| passes(step).len())).unwrap_or(0),
             leading_fetches: leading.get(leading.len() / 4).copied().unwrap_or(1),
+            fetches_ahead: leading
+                .get(leading.len() / 2)
+                .is_some_and(|&count| count > 1),
             until_backward: median(steps.clone().filter_map(until_backward)).unwrap_or(0),
             length: median(steps.map(Span::len)),
         }
@@ -138,17 +148,39 @@ impl Habits {
 
     /// An evaluation is a run of fetches that no backward pass follows. It lasts until training resumes,
     /// so a checkpoint that comes with it is part of it.
-    fn evaluation(&self, trace: &Trace, step: Span, has_ended: bool) -> Option<Evaluation> {
-        let leading = trace.leading_fetches(step);
-        let surplus = leading.len().saturating_sub(self.leading_fetches);
+    fn evaluation(&self, trace: &Trace, step: Span, tail: Tail) -> Option<Evaluation> {
+        // Batches that are left over from accumulation may come before it.
+        let passes = starting_in(&trace.backward, step);
+        let gaps = (0..=passes.len()).map(|index| {
+            let start = passes[..index].last().map_or(step.start, |pass| pass.end);
+            let end = passes.get(index).map_or(step.end, |pass| pass.start);
+            (
+                starting_in(&trace.fetches, Span::new(start, end)),
+                &passes[index..],
+            )
+        });
+        let (fetches, later) = gaps.rev().max_by_key(|(fetches, _)| fetches.len())?;
+        let resumes = later.first().map(|pass| pass.start);
+        let next_fetch = starting_in(
+            &trace.fetches,
+            Span::new(resumes.unwrap_or(step.end), step.end),
+        )
+        .first();
+        let for_training = match resumes {
+            None if tail == Tail::Finished => 0,
+            // An epoch's last step may have fewer batches than the others.
+            Some(_) if self.fetches_ahead && tail == Tail::StepEnds => later
+                .partition_point(|pass| next_fetch.is_none_or(|fetch| pass.start < fetch.start)),
+            _ => self
+                .leading_fetches
+                .max(if self.fetches_ahead { self.passes } else { 0 }),
+        };
+        let surplus = fetches.len().saturating_sub(for_training);
         if surplus < FEWEST_EVALUATION_BATCHES {
             return None;
         }
-        let resumes = starting_in(&trace.backward, step)
-            .first()
-            .map(|pass| pass.start);
-        let is_open = resumes.is_none() && !has_ended;
-        let (own, training) = leading.split_at(if is_open { leading.len() } else { surplus });
+        let is_open = resumes.is_none() && tail != Tail::StepEnds;
+        let (own, training) = fetches.split_at(if is_open { fetches.len() } else { surplus });
         let forward = resumes.map(|backward| backward - self.until_backward);
         let last = own.last()?.end;
         let end = match training.first() {

@@ -7,7 +7,7 @@ mod parts;
 mod totals;
 mod trace;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::{Part, StepSource};
 use crate::timeline::{Launch, Nanos, Span, ThreadId, Timeline};
@@ -62,14 +62,22 @@ impl Schedule {
             .collect();
         found.sort_by_key(|each| (each.source, std::cmp::Reverse(each.steps.len())));
         // A trainer that was restarted carries on. One that runs alongside is another job.
-        let mut found = found.into_iter();
-        let mut whole = found.next().unwrap_or_default();
-        for other in found {
-            if other.source == whole.source {
-                whole.join(other);
+        let source = found.first().and_then(|best| best.source);
+        let mut in_turn: BTreeMap<Nanos, Self> = BTreeMap::new();
+        for each in found.into_iter().filter(|each| each.source == source) {
+            let begins = each
+                .steps
+                .first()
+                .map_or(each.last_progress, |first| first.span.start);
+            let before = in_turn.range(..=each.last_progress.max(begins)).next_back();
+            if before.is_none_or(|(&start, before)| before.last_progress.max(start) < begins) {
+                in_turn.insert(begins, each);
             }
         }
-        whole
+        in_turn
+            .into_values()
+            .reduce(Self::followed_by)
+            .unwrap_or_default()
     }
 
     /// Of steps with no marks.
@@ -86,20 +94,15 @@ impl Schedule {
         }
     }
 
-    fn join(&mut self, mut other: Self) {
-        let begins = |schedule: &Self| schedule.steps.first().map(|first| first.span.start);
-        if begins(self) > Some(other.last_progress) {
-            std::mem::swap(self, &mut other);
+    fn followed_by(mut self, later: Self) -> Self {
+        if let Some(last) = self.evaluations.last_mut() {
+            last.is_open = false;
         }
-        if begins(&other) > Some(self.last_progress) {
-            for evaluation in self.evaluations.iter_mut().filter(|each| each.is_open) {
-                evaluation.is_open = false;
-            }
-            self.steps.extend(other.steps);
-            self.parts.extend(other.parts);
-            self.evaluations.extend(other.evaluations);
-            (self.thread, self.last_progress) = (other.thread, other.last_progress);
-        }
+        self.steps.extend(later.steps);
+        self.parts.extend(later.parts);
+        self.evaluations.extend(later.evaluations);
+        (self.thread, self.last_progress) = (later.thread, later.last_progress);
+        self
     }
 
     /// Keeps the steps that end in the focus and were recorded whole, and the parts of those that count anywhere.

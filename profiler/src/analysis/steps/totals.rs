@@ -29,8 +29,8 @@ pub struct Totals {
     part_idle_s: BTreeMap<Part, f64>,
     /// The bytes sent to the GPU during the steps whose copies were all seen, and how many those were.
     copied: (f64, usize),
-    /// The seconds and batches of each, by its start.
-    evaluations: BTreeMap<Nanos, (f64, usize)>,
+    /// The seconds of each by its start, and its batches unless the recording cut it short.
+    evaluations: BTreeMap<Nanos, (f64, Option<usize>)>,
     pub evaluation_idle_s: BTreeMap<Cause, f64>,
 }
 
@@ -61,7 +61,8 @@ impl Totals {
         for evaluation in &schedule.evaluations {
             let span = evaluation.span.clip(window);
             if !span.is_empty() {
-                let entry = (seconds(span.len()), evaluation.batches);
+                let is_cut = evaluation.is_open && timeline.start.attached;
+                let entry = (seconds(span.len()), (!is_cut).then_some(evaluation.batches));
                 totals.evaluations.insert(evaluation.span.start, entry);
                 add_up(&mut totals.evaluation_idle_s, ledger.seconds_by_cause(span));
             }
@@ -156,11 +157,16 @@ impl Totals {
     }
 
     pub fn evaluations(&self) -> Option<EvaluationReport> {
-        let lengths: Vec<_> = self.evaluations.values().map(|each| each.0).collect();
+        let whole = || {
+            self.evaluations
+                .values()
+                .filter_map(|&(seconds, batches)| Some((seconds, batches?)))
+        };
+        let lengths: Vec<_> = whole().map(|each| each.0).collect();
         let settled = settled(&lengths);
         Some(EvaluationReport {
             count: lengths.len(),
-            batches: median(self.evaluations.values().map(|each| each.1))?,
+            batches: median(whole().map(|each| each.1))?,
             settled_mean_s: spread::mean(settled),
             settled_margin_s: spread::margin(settled),
         })

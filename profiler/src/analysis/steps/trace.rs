@@ -14,8 +14,8 @@ pub struct Trace<'a> {
     pub optimizing: Vec<Span>,
     /// The finished ranges that the user calls a step.
     pub named: Vec<Span>,
-    pub ranges_rests: Vec<Span>,
-    pub backward_rests: Vec<Span>,
+    pub ranges_rests: &'a [Span],
+    pub backward_rests: &'a [Span],
     pub last_progress: Nanos,
 }
 
@@ -26,22 +26,31 @@ impl<'a> Trace<'a> {
         let step = timeline.start.steps.name.as_deref().unwrap_or_default();
         let is_work = |mark: &Mark| matches!(mark.kind(), MarkKind::Range | MarkKind::Backward);
         let finished = marks.outermost(thread, |mark| is_work(mark) && !mark.unfinished);
+        let mut optimizer_steps =
+            marks.outermost(thread, |mark| mark.is_optimizer_step() && !mark.unfinished);
+        // One that runs as a hook of the backward pass does so for each parameter.
+        optimizer_steps.retain(|call| {
+            let start = Span::new(call.span.start, call.span.start + 1);
+            let passes = marks.of_process(process, MarkKind::Backward);
+            !passes[start.overlapping(passes, |&pass| pass)]
+                .iter()
+                .any(|pass| pass.start < start.start && pass.end > call.span.end)
+        });
         Self {
             thread,
             fetches: spans(marks.outermost(thread, Mark::is_fetch)),
             backward: spans(marks.outermost(thread, |mark| mark.kind() == MarkKind::Backward)),
-            optimizer_steps: marks
-                .outermost(thread, |mark| mark.is_optimizer_step() && !mark.unfinished),
+            optimizer_steps,
             optimizing: spans(marks.outermost(thread, Mark::is_optimizers)),
             named: spans(marks.outermost(thread, |mark| mark.is_called(step) && !mark.unfinished)),
-            ranges_rests: marks.rests(process, MarkKind::RangesRest),
-            backward_rests: marks.rests(process, MarkKind::BackwardRest),
+            ranges_rests: marks.of_process(process, MarkKind::RangesRest),
+            backward_rests: marks.of_process(process, MarkKind::BackwardRest),
             last_progress: finished.last().map_or(0, |last| last.span.end),
         }
     }
 
     pub fn was_watched(&self, span: Span) -> bool {
-        !span.meets(&self.ranges_rests) && !span.meets(&self.backward_rests)
+        !span.meets(self.ranges_rests) && !span.meets(self.backward_rests)
     }
 
     /// The fetches before the first backward pass.

@@ -86,6 +86,8 @@ fn every_shape_of_loop_has_its_true_count() {
         // A GAN, and one whose generator learns from every fifth batch.
         ("dfbfbofbo".repeat(30), 1),
         (["dfbo".repeat(5), "fbo".into()].concat().repeat(6), 1),
+        // The generator's turn comes with an epoch's first batch, just after the fetch that ends the last.
+        (["ddfbofbo".into(), "dfbo".repeat(14)].concat().repeat(2), 1),
         // Without a DataLoader.
         ("fbpo".repeat(30), 1),
         ("fbfbofbo".repeat(30), 3),
@@ -136,6 +138,21 @@ fn start_up_and_evaluation_are_no_part_of_any_step_however_the_recording_is_cut(
         assert_near(found.seconds, seconds, 0.3);
         assert_near(found.idle_s, idle_s, 0.4);
     }
+}
+
+#[test]
+fn evaluation_is_found_after_leftover_batches_and_not_in_a_short_epoch() {
+    let evaluations = |letters: String| {
+        let found = report_on(job(&letters)).gpus.remove(0).evaluations;
+        found.map(|each| (each.count, each.batches))
+    };
+    let leftover = ["dfbdfbdfbo".repeat(9), "dfb".into(), "df".repeat(12)].concat();
+    assert_eq!(evaluations(leftover.repeat(3)), Some((3, 12)));
+    let step = |batches| ["d".repeat(batches), "fb".repeat(batches), "o".into()].concat();
+    assert_eq!(
+        evaluations([step(16), step(16), step(4)].concat().repeat(4)),
+        None
+    );
 }
 
 #[test]

@@ -17,6 +17,9 @@ use crate::capture::mappings::Mapping;
 use crate::capture::now;
 use crate::recording::{Batch, CudaProbe, Rest};
 
+const SILENCE: Duration = Duration::from_secs(2);
+const BETWEEN_WAKINGS_NS: u64 = 30_000_000_000;
+
 pub type Libraries = HashMap<FileId, Vec<(Symbol, u64)>>;
 
 struct Library {
@@ -52,6 +55,9 @@ pub struct Probed {
     look: Option<Look>,
     resting: Option<Resting>,
     pace: Pace,
+    /// When it last made a mark, and when a silence last ended a rest.
+    last_marked: u64,
+    last_woken: u64,
 }
 
 fn wall_clock() -> Duration {
@@ -67,6 +73,8 @@ impl Probed {
             look: None,
             resting: None,
             pace: Pace::default(),
+            last_marked: 0,
+            last_woken: 0,
         }
     }
 
@@ -129,7 +137,7 @@ impl Probed {
                 (None, None) => {}
             }
         }
-        self.pace = pace;
+        (self.pace, self.last_marked) = (pace, now());
     }
 
     pub fn charge(&mut self, charge: Charge) {
@@ -176,6 +184,16 @@ impl Probed {
         let (Some(resting), time) = (&mut self.resting, now()) else {
             return;
         };
+        // When steps stop, only the launches tell work that has no marks from a collective that hangs.
+        let is_silent = self.pace.step.is_some_and(|step| {
+            Duration::from_nanos(time - self.last_marked) >= SILENCE.max(step * 3)
+        });
+        if is_silent
+            && self.last_woken < self.last_marked
+            && time - self.last_woken >= BETWEEN_WAKINGS_NS
+        {
+            (resting.until, self.last_woken) = (0, time);
+        }
         if time >= resting.until && resting.removal.is_finished() {
             let mut libraries = self.libraries.values_mut();
             if libraries.all(|library| library.attach_missing(probes, self.pid).is_ok()) {

@@ -182,6 +182,9 @@ pub struct End {
     /// The CPU time of whyidle's own processes. It leaves out the time spent in probes.
     #[prost(uint64, tag = "3")]
     pub own_cpu_ns: u64,
+    /// A signal asked the job to stop.
+    #[prost(bool, tag = "4")]
+    pub stopped: bool,
 }
 
 /// What one of whyidle's processes used since its last such record.

@@ -155,6 +155,8 @@ fn where_the_data_cannot_decide_neither_does_the_gate() {
         &[(mean, json!(0.11)), ("/gpus/0/stolen_s", json!(1.0))],
     );
     save("base-stepless", &[("/gpus/0/steps", Value::Null)]);
+    save("nearly", &[(mean, json!(0.104)), (margin, json!(0.004))]);
+    save("barely", &[(mean, json!(0.106))]);
     save("slow", &[(mean, json!(0.11))]);
     save("vague", &[(unknown, json!(2.0))]);
     save(
@@ -171,6 +173,8 @@ fn where_the_data_cannot_decide_neither_does_the_gate() {
                 3,
                 "within the noise; runs of about",
             ),
+            ("nearly --baseline base", 0, "+4.0% ± 4.1"),
+            ("barely --baseline base", 3, "+6.0% ± 1.4"),
             ("noisy-and-slow --baseline base", 1, "+30.0%"),
             (
                 "stepless --baseline base-stepless",

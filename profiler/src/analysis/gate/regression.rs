@@ -26,7 +26,8 @@ pub fn check(base: &Gpu, new: &Gpu, change: &GpuChange, limit: f64) -> Vec<Findi
     findings
 }
 
-/// Noise decides nothing: the whole interval must lie on one side of the limit, or be narrow beside it.
+/// Noise decides nothing: a failure needs the whole interval over the limit, and a pass needs it under
+/// twice the limit.
 fn training(base: &Gpu, new: &Gpu, gpu: &GpuChange, limit: f64) -> (Outcome, String) {
     if let Some(why) = &gpu.unlike {
         return (Outcome::CannotTell, why.clone());
@@ -34,8 +35,12 @@ fn training(base: &Gpu, new: &Gpu, gpu: &GpuChange, limit: f64) -> (Outcome, Str
     let Measure { change, margin, .. } = *gpu.measure();
     let stated = format!("{}, limit {}", gpu.headline(), points(limit));
     let cannot_tell = |why: String| (Outcome::CannotTell, format!("{stated}. {why}"));
-    let deciding_margin = (change - limit).abs().max(limit / 2.0);
     let is_over = change > limit;
+    let deciding_margin = if is_over {
+        change - limit
+    } else {
+        2.0 * limit - change
+    };
     if margin > deciding_margin {
         return cannot_tell(format!(
             "That is within the noise; {}",

@@ -5,7 +5,8 @@
 
 use foldhash::HashMap;
 
-use super::roles::{Fetching, Roles};
+use super::fetches::Fetching;
+use super::roles::Roles;
 use super::stack_kind::StackKind;
 use super::walk::Piece;
 use crate::recording::{CpuSample, Operation, PythonSample};

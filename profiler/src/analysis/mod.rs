@@ -11,6 +11,7 @@ mod cpu_device;
 mod digest;
 mod doubts;
 mod evidence;
+mod fetches;
 mod forecast;
 pub mod gate;
 mod gpu;

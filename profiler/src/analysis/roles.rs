@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
+use super::fetches::{self, Fetching};
 use super::placement::Placement;
 use super::stack_kind::{self, StackKind};
-use crate::recording::{Mark, MarkKind, Operation, Target};
+use crate::recording::{Operation, Target};
 use crate::timeline::{
-    Activity, Block, MILLISECOND, Marked, Nanos, Other, SECOND, Span, ThreadId, Threads, Timeline,
-    Wake,
+    Activity, Block, MILLISECOND, Nanos, Other, SECOND, Span, ThreadId, Threads, Timeline, Wake,
 };
 
 /// A thread that works longer than this for each message is making data, not carrying it.
@@ -41,15 +41,6 @@ pub struct Roles {
     tasks: HashMap<u32, Option<StackKind>>,
     /// Of the threads that mark their fetches.
     fetches: HashMap<ThreadId, Vec<(Span, Fetching)>>,
-}
-
-/// What a thread's marks say of some of its time.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Fetching {
-    Unknown,
-    No,
-    FromWorkers,
-    OnItsOwn,
 }
 
 impl Roles {
@@ -117,7 +108,7 @@ impl Roles {
             fetches: timeline
                 .marks
                 .threads()
-                .map(|id| (id, fetches_of(timeline, id)))
+                .map(|id| (id, fetches::of(timeline, id)))
                 .collect(),
             talkers: threads.ids().filter(is_talker).collect(),
             by_thread: roles,
@@ -257,43 +248,6 @@ impl Roles {
             .filter(is_worker)
             .collect()
     }
-}
-
-/// Tiles all time, or is empty for a thread that marks no fetch.
-fn fetches_of(timeline: &Timeline, id: ThreadId) -> Vec<(Span, Fetching)> {
-    let fetches = timeline.marks.outermost(id, Mark::is_fetch);
-    let Some((first, last)) = fetches.first().zip(fetches.last()) else {
-        return Vec::new();
-    };
-    let rests = timeline
-        .marks
-        .of_process(timeline.threads[id].process, MarkKind::RangesRest);
-    let mut tiles = vec![(
-        Span::new(Nanos::MIN / 2, first.span.start),
-        Fetching::Unknown,
-    )];
-    for (index, &Marked { span, record }) in fetches.iter().enumerate() {
-        let how = if record.has_workers() {
-            Fetching::FromWorkers
-        } else {
-            Fetching::OnItsOwn
-        };
-        tiles.push((span, how));
-        if let Some(next) = fetches.get(index + 1) {
-            let between = Span::new(span.end, next.span.start);
-            let is_watched = !between.meets(rests) && !between.meets(&timeline.lossy);
-            tiles.push((
-                between,
-                if is_watched {
-                    Fetching::No
-                } else {
-                    Fetching::Unknown
-                },
-            ));
-        }
-    }
-    tiles.push((Span::new(last.span.end, Nanos::MAX / 2), Fetching::Unknown));
-    tiles
 }
 
 /// A message that finds its reader busy wakes nobody, so some couriers show only in their stacks.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::evaluation::{self, EvaluationChange};
 use super::likeness;
 use super::summary::{Gpu, Summary};
-use crate::analysis::Cause;
-use crate::analysis::report::{Part, Stage, StageReport};
+use crate::analysis::report::Part;
 use crate::units::{duration, figure, points};
 
 /// The name of the row for the time in which the device was at work.
@@ -16,8 +16,6 @@ const BUSY: &str = "busy";
 const SMALLEST_CHANGE: f64 = 0.01;
 /// There is no real change only if one of this size is ruled out.
 const REAL_CHANGE: f64 = 0.05;
-/// The margin of a figure that was measured too few times to show its own.
-const UNREPEATED: f64 = 0.25;
 
 #[derive(Serialize)]
 pub struct Change {
@@ -67,16 +65,6 @@ pub struct PartChange {
     pub part: Part,
     pub before: f64,
     pub after: f64,
-}
-
-#[derive(Serialize)]
-pub struct EvaluationChange {
-    /// Of one whole evaluation.
-    #[serde(flatten)]
-    pub time: Measure,
-    pub batches: [usize; 2],
-    /// Absent if it was the device's own work.
-    pub grown_most: Option<Cause>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -189,7 +177,7 @@ fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
         parts: scale
             .map(|scale| compare_parts(base, new, scale))
             .unwrap_or_default(),
-        evaluation: compare_evaluations(base, new),
+        evaluation: evaluation::compare(base, new),
         idle_share: Measure {
             before,
             after,
@@ -205,7 +193,7 @@ fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
 
 impl Measure {
     /// Each is a mean and its margin.
-    fn of_times(before: (f64, f64), after: (f64, f64)) -> Option<Self> {
+    pub fn of_times(before: (f64, f64), after: (f64, f64)) -> Option<Self> {
         (before.0 > 0.0).then(|| Self {
             before: before.0,
             after: after.0,
@@ -244,54 +232,6 @@ fn compare_parts(base: &Gpu, new: &Gpu, scale: f64) -> Vec<PartChange> {
         .collect();
     parts.sort_by(|a, b| (b.after - b.before).total_cmp(&(a.after - a.before)));
     parts
-}
-
-fn compare_evaluations(base: &Gpu, new: &Gpu) -> Option<EvaluationChange> {
-    let (before, after) = base.evaluations.zip(new.evaluations)?;
-    let [time, new_time] = [before, after].map(|each| {
-        let margin = each.settled_margin_s.unwrap_or(f64::INFINITY);
-        (
-            each.settled_mean_s,
-            if each.count > 3 {
-                margin
-            } else {
-                margin.min(UNREPEATED * each.settled_mean_s)
-            },
-        )
-    });
-    let time = Measure::of_times(time, new_time)?;
-    let (stage, new_stage) = base.stage(Stage::Eval).zip(new.stage(Stage::Eval))?;
-    let growth = |cause: &Cause| {
-        let share = |stage: &StageReport| stage.causes.get(cause).unwrap_or(&0.0) / stage.seconds;
-        share(new_stage) * time.after - share(stage) * time.before
-    };
-    let of_busy = time.after - time.before - Cause::ALL.iter().map(growth).sum::<f64>();
-    let most = Cause::ALL
-        .iter()
-        .max_by(|a, b| growth(a).total_cmp(&growth(b)));
-    Some(EvaluationChange {
-        time,
-        batches: [before.batches, after.batches],
-        grown_most: most.filter(|cause| growth(cause) > of_busy).copied(),
-    })
-}
-
-impl EvaluationChange {
-    pub fn headline(&self) -> String {
-        let Measure {
-            before,
-            after,
-            change,
-            margin,
-        } = self.time;
-        format!(
-            "an evaluation {} → {}, {:+.1}% ± {:.1}",
-            duration(before),
-            duration(after),
-            change * 100.0,
-            margin * 100.0
-        )
-    }
 }
 
 impl GpuChange {

@@ -1,6 +1,7 @@
 //! Holds a run to limits, and compares it with another. It would rather not tell than flake.
 
 mod change;
+mod evaluation;
 mod likeness;
 mod regression;
 mod summary;

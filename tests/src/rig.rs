@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::recording::Chunks;
 use crate::{Background, Outcome, must_run, project_file, wait_for};
 
 pub(crate) const HOW_TO_RUN: &str = "run the tests with `cargo xtask test`";
@@ -219,12 +220,27 @@ impl Rig {
         );
     }
 
+    /// A window opens with the first step, which may work on the host before it launches anything.
+    fn first_step_start(&self, report: &Value) -> Option<f64> {
+        let gpu = report["gpus"]
+            .as_array()
+            .filter(|gpus| gpus.len() == 1)?
+            .first()?;
+        let startup = Some(&gpu["stages"][0]).filter(|first| first["stage"] == "startup")?;
+        let file = std::fs::File::open(self.path("job.whyidle")).ok()?;
+        let first_chunk = Chunks::open(file).ok()?.read().ok()??;
+        Some(first_chunk.starts.first()?.time as f64 + startup["seconds"].as_f64()? * 1e9)
+    }
+
     pub fn outcome(&self, gpu_index: usize) -> Outcome {
         let state = std::fs::read(self.path(&format!("driver/gpu{gpu_index}.state"))).unwrap();
         let (words, _) = state.as_chunks();
         let [first_start, last_end, busy, spinning] =
             [0, 1, 2, 3].map(|index| u64::from_ne_bytes(words[index]) as f64);
         let report = self.report();
+        let first_start = self
+            .first_step_start(&report)
+            .map_or(first_start, |start| start.min(first_start));
         let suffix = format!("{:012}", gpu_index + 1);
         let gpus = report["gpus"].as_array().unwrap();
         Outcome {

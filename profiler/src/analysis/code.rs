@@ -144,7 +144,7 @@ fn task(sampled: Option<StackKind>, fetching: Fetching) -> Option<StackKind> {
 }
 
 fn within<T>(series: &Series<T>, span: Span) -> &Series<T> {
-    &series[span.overlapping(series, |&(time, _)| Span::new(time, time + 1))]
+    &series[span.overlapping(series, |&(time, _)| Span::at(time))]
 }
 
 fn nearest<T: Copy>(series: &Series<T>, moment: Nanos) -> Option<T> {

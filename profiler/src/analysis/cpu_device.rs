@@ -112,9 +112,7 @@ fn ends_of_fetches(
     // Each batch that is taken puts an order on a worker's queue.
     let wakes = timeline.threads[trainer].wakes.iter();
     let orders = wakes.filter(|wake| roles.of(wake.thread) == Role::Courier && !wake.was_for_gil);
-    let orders: Vec<_> = orders
-        .map(|wake| Span::new(wake.time, wake.time + 1))
-        .collect();
+    let orders: Vec<_> = orders.map(|wake| Span::at(wake.time)).collect();
     let (order_count, fetching) = (orders.len(), Span::total(&fetches));
     let dealings = Span::union(orders.into_iter().chain(fetches));
     let computes_between = |pair: &&[Span]| {

@@ -223,7 +223,7 @@ fn best_follower(
         let count = |window: &Window| {
             window
                 .span
-                .overlapping(&launches, |&time| Span::new(time, time + 1))
+                .overlapping(&launches, |&time| Span::at(time))
                 .len()
         };
         correlation(

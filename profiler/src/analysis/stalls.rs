@@ -25,7 +25,7 @@ pub fn describe(
     // Near the end, because the others first run as far ahead as they may.
     let late = span.end - span.len() / 4;
     let has_nothing_to_do = |&&worker: &&ThreadId| {
-        let segments = timeline.threads[worker].segments_in(Span::new(late, late + 1));
+        let segments = timeline.threads[worker].segments_in(Span::at(late));
         matches!(segments, [segment] if matches!(segment.activity, Activity::Blocked(block) if roles.is_wait_for_work(&block)))
     };
     Some(Stall {

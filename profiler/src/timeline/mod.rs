@@ -25,7 +25,9 @@ pub use span::{MICROSECOND, MILLISECOND, Nanos, SECOND, Span, seconds, time};
 pub use threads::{ThreadId, Threads, Wake};
 pub use utilization::{Gpu, Source, Window};
 
-use crate::recording::{Batch, Recording, Start};
+use std::collections::BTreeSet;
+
+use crate::recording::{Batch, CudaCall, Recording, Start};
 use disks::Requests;
 use host::Host;
 use marks::Marks;
@@ -112,5 +114,14 @@ impl<'a> Timeline<'a> {
             missing: Span::union(holes.map(|(from, to)| Span::new(from - DELIVERY_DELAY, to))),
             skipped_bytes: recording.skipped_bytes,
         }
+    }
+
+    /// The records of calls to, and returns from, the driver's functions whose names are wanted.
+    pub fn calls_to(&self, is_wanted: fn(&str) -> bool) -> impl Iterator<Item = &'a CudaCall> {
+        let probes = self.records.cuda_probes.iter();
+        let wanted = probes.filter(|probe| is_wanted(&probe.name));
+        let symbols: BTreeSet<_> = wanted.map(|probe| probe.symbol).collect();
+        let calls = self.records.cuda_calls.iter();
+        calls.filter(move |call| symbols.contains(&call.symbol))
     }
 }

@@ -20,7 +20,7 @@ impl Samples {
             (sample.tid, sample.time)
         });
         for (&id, series) in &mut python {
-            series.retain_mut(|(moment, sample)| match threads[id].segments_in(Span::new(*moment, *moment + 1)) {
+            series.retain_mut(|(moment, sample)| match threads[id].segments_in(Span::at(*moment)) {
                 [segment] if sample.is_repeat => matches!(segment.activity, Activity::Blocked(_)),
                 // A preempted thread, often preempted by the sampler itself, is where it last ran.
                 [segment] if matches!(segment.activity, Activity::Queued(queue) if queue.preempted) => {

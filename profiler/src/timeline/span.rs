@@ -30,6 +30,11 @@ impl Span {
         }
     }
 
+    /// One nanosecond, so that a moment can be sought among spans.
+    pub fn at(moment: Nanos) -> Self {
+        Self::new(moment, moment + 1)
+    }
+
     pub fn len(self) -> Nanos {
         self.end - self.start
     }

@@ -192,6 +192,15 @@ fn compare_gpu(base: &Gpu, new: &Gpu, label: String) -> GpuChange {
 }
 
 impl Measure {
+    /// The change and its margin, in hundredths.
+    pub fn describe_change(&self, unit: &str) -> String {
+        format!(
+            "{:+.1}{unit} ± {:.1}",
+            self.change * 100.0,
+            self.margin * 100.0
+        )
+    }
+
     /// Each is a mean and its margin.
     pub fn of_times(before: (f64, f64), after: (f64, f64)) -> Option<Self> {
         (before.0 > 0.0).then(|| Self {
@@ -302,33 +311,19 @@ impl GpuChange {
     }
 
     pub fn headline(&self) -> String {
-        let Measure {
-            before,
-            after,
-            change,
-            margin,
-        } = *self.measure();
+        let measure = self.measure();
         let (what, unit) = if self.step.is_some() {
             ("step", "%")
         } else {
             ("no like steps; idle", " points")
         };
-        if let Some([before, after]) = self.samples_per_s.filter(|_| self.step.is_some()) {
-            return format!(
-                "{} → {} samples a second, time for a sample {:+.1}% ± {:.1}",
-                figure(before),
-                figure(after),
-                change * 100.0,
-                margin * 100.0
-            );
+        let change = measure.describe_change(unit);
+        if let Some(rates) = self.samples_per_s.filter(|_| self.step.is_some()) {
+            let [before, after] = rates.map(figure);
+            return format!("{before} → {after} samples a second, time for a sample {change}");
         }
-        format!(
-            "{what} {} → {}, {:+.1}{unit} ± {:.1}",
-            self.amount(before),
-            self.amount(after),
-            change * 100.0,
-            margin * 100.0
-        )
+        let [before, after] = [measure.before, measure.after].map(|value| self.amount(value));
+        format!("{what} {before} → {after}, {change}")
     }
 
     pub fn growth(&self) -> String {

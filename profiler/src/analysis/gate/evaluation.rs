@@ -58,18 +58,10 @@ pub fn compare(base: &Gpu, new: &Gpu) -> Option<EvaluationChange> {
 
 impl EvaluationChange {
     pub fn headline(&self) -> String {
-        let Measure {
-            before,
-            after,
-            change,
-            margin,
-        } = self.time;
+        let [before, after] = [self.time.before, self.time.after].map(duration);
         format!(
-            "an evaluation {} → {}, {:+.1}% ± {:.1}",
-            duration(before),
-            duration(after),
-            change * 100.0,
-            margin * 100.0
+            "an evaluation {before} → {after}, {}",
+            self.time.describe_change("%")
         )
     }
 }

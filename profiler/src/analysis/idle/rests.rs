@@ -44,9 +44,7 @@ pub fn estimate_between(rests: &[Span], observed: &Observed) -> Option<Idle> {
 }
 
 fn estimate_look(look: Span, observed: &Observed) -> Option<Idle> {
-    let seen = &observed.launches[look.overlapping(observed.launches, |each| {
-        Span::new(each.time, each.time + 1)
-    })];
+    let seen = &observed.launches[look.overlapping(observed.launches, |each| Span::at(each.time))];
     let (first, last) = seen.first().zip(seen.last())?;
     // A gap is found by the launch that ends it, so the edges of the look count as launches.
     let opening = (first.time > look.start).then_some(Launch {
@@ -63,9 +61,7 @@ fn estimate_look(look: Span, observed: &Observed) -> Option<Idle> {
         .chain(&closing)
         .copied()
         .collect();
-    let waits = look.overlapping(observed.waits, |each| {
-        Span::new(each.entered, each.entered + 1)
-    });
+    let waits = look.overlapping(observed.waits, |each| Span::at(each.entered));
     let mut idle = estimate(&Observed {
         launches: &launches,
         waits: &observed.waits[waits],

@@ -99,13 +99,10 @@ fn is_warm_up_for_a_graph(timeline: &Timeline, trace: &Trace, rounds: &[Nanos]) 
     if rounds.len() > MOST_WARM_UP_STEPS || !starting_in(&trace.backward, after).is_empty() {
         return false;
     }
-    let probes = timeline.records.cuda_probes.iter();
-    let of_graphs = probes.filter(|probe| probe.name.starts_with("cuGraphLaunch"));
-    let symbols: std::collections::BTreeSet<_> = of_graphs.map(|probe| probe.symbol).collect();
     let tid = timeline.threads[trace.thread].tid;
-    let replays = timeline.records.cuda_calls.iter().filter(|call| {
-        call.tid == tid && symbols.contains(&call.symbol) && after.contains(time(call.time))
-    });
+    let replays = timeline
+        .calls_to(|name| name.starts_with("cuGraphLaunch"))
+        .filter(|call| call.tid == tid && after.contains(time(call.time)));
     replays.count() > rounds.len()
 }
 
@@ -203,7 +200,7 @@ fn by_fetches(timeline: &Timeline, trace: &Trace, launches: &[Launch]) -> Vec<Na
         .get(lengths.len() * 3 / 4)
         .map_or(0, |long| long / 10);
     let has_work = |&interval: &Span| {
-        let seen = interval.overlapping(launches, |each| Span::new(each.time, each.time + 1));
+        let seen = interval.overlapping(launches, |each| Span::at(each.time));
         let is_unseen = launches.is_empty() || interval.meets(&rests);
         !seen.is_empty() || is_unseen && interval.len() >= least_work
     };
@@ -211,7 +208,7 @@ fn by_fetches(timeline: &Timeline, trace: &Trace, launches: &[Launch]) -> Vec<Na
     // Whatever is launched much later is no part of the last step.
     let last = trace.fetches.last().and_then(|fetch| {
         let soon = Span::new(fetch.end, fetch.end + 2 * usual_work);
-        let inside = soon.overlapping(launches, |each| Span::new(each.time, each.time + 1));
+        let inside = soon.overlapping(launches, |each| Span::at(each.time));
         Some(launches[inside].last()?.time).filter(|_| timeline.is_last)
     });
     let working = intervals.into_iter().filter(has_work);

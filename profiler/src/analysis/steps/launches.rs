@@ -62,8 +62,7 @@ fn in_looks(launches: &[Launch], rests: &[Span]) -> Vec<Span> {
 
 /// Where the steps that were seen each have the same number of waits and copies, those mark all steps.
 fn by_waits(seen: &[Span], waits: &[DriverWait]) -> Option<Vec<Span>> {
-    let inside =
-        |step: &Span| step.overlapping(waits, |wait| Span::new(wait.entered, wait.entered + 1));
+    let inside = |step: &Span| step.overlapping(waits, |wait| Span::at(wait.entered));
     let mut counts: Vec<_> = seen.iter().map(|step| inside(step).len()).collect();
     counts.sort_unstable();
     let usual = *counts.get(counts.len() / 2).filter(|&&count| count > 0)?;

@@ -190,17 +190,15 @@ fn copied(timeline: &Timeline, schedule: &Schedule) -> (f64, usize) {
     steps.retain(|step| {
         step.evaluating == 0 && step.span.start >= timeline.known.start && !step.span.meets(&rests)
     });
-    let probes = timeline.records.cuda_probes.iter();
-    let to_gpu = probes.filter(|probe| probe.name.contains("HtoD"));
-    let symbols: std::collections::BTreeSet<_> = to_gpu.map(|probe| probe.symbol).collect();
     let pid = timeline.threads[thread.process].tid;
-    let copies = timeline.records.cuda_calls.iter().filter(|call| {
-        let moment = Span::new(time(call.time), time(call.time) + 1);
-        call.call() == Call::Copy
-            && call.pid == pid
-            && symbols.contains(&call.symbol)
-            && !moment.overlapping(&steps, |step| step.span).is_empty()
-    });
+    let copies = timeline
+        .calls_to(|name| name.contains("HtoD"))
+        .filter(|call| {
+            let moment = Span::at(time(call.time));
+            call.call() == Call::Copy
+                && call.pid == pid
+                && !moment.overlapping(&steps, |step| step.span).is_empty()
+        });
     (
         copies.fold(0.0, |sum, call| sum + call.bytes as f64),
         steps.len(),

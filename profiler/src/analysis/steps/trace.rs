@@ -30,7 +30,7 @@ impl<'a> Trace<'a> {
             marks.outermost(thread, |mark| mark.is_optimizer_step() && !mark.unfinished);
         // One that runs as a hook of the backward pass does so for each parameter.
         optimizer_steps.retain(|call| {
-            let start = Span::new(call.span.start, call.span.start + 1);
+            let start = Span::at(call.span.start);
             let passes = marks.of_process(process, MarkKind::Backward);
             !passes[start.overlapping(passes, |&pass| pass)]
                 .iter()
@@ -64,5 +64,5 @@ impl<'a> Trace<'a> {
 }
 
 pub fn starting_in(spans: &[Span], within: Span) -> &[Span] {
-    &spans[within.overlapping(spans, |span| Span::new(span.start, span.start + 1))]
+    &spans[within.overlapping(spans, |span| Span::at(span.start))]
 }

@@ -104,7 +104,10 @@ impl Marks {
                 thread.backward.get_or_insert_with(pass);
                 None
             }
-            point::ENTER => thread.enter(begin(MarkKind::Range, name())),
+            point::ENTER => {
+                thread.enter(begin(MarkKind::Range, name()));
+                None
+            }
             _ => thread.leave(event),
         };
         if let Some(range) = closed.map(finish) {
@@ -176,7 +179,7 @@ impl Marks {
 }
 
 impl Thread {
-    fn enter(&mut self, mark: Mark) -> Option<Mark> {
+    fn enter(&mut self, mark: Mark) {
         // An exception may have skipped the return.
         if mark.is_fetch() {
             self.backward = None;
@@ -186,7 +189,6 @@ impl Thread {
         } else {
             self.too_deep += 1;
         }
-        None
     }
 
     /// Gives the range that the event ends, if any.

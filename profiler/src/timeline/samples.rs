@@ -47,6 +47,18 @@ impl Samples {
     pub fn python(&self, thread: ThreadId) -> &Series<PythonSample> {
         self.python.get(&thread).map_or(&[], Vec::as_slice)
     }
+
+    pub fn cpu_in(&self, thread: ThreadId, span: Span) -> &Series<CpuSample> {
+        within(self.cpu(thread), span)
+    }
+
+    pub fn python_in(&self, thread: ThreadId, span: Span) -> &Series<PythonSample> {
+        within(self.python(thread), span)
+    }
+}
+
+fn within<T>(series: &Series<T>, span: Span) -> &Series<T> {
+    &series[span.overlapping(series, |&(time, _)| Span::at(time))]
 }
 
 fn by_thread<T: Copy>(

@@ -84,15 +84,12 @@ impl LoaderTotals {
     pub fn of(measured: &Measured, loader: &Loader, intervals: &Intervals, window: Span) -> Self {
         let topology = measured.placed.topology;
         let timeline = topology.timeline;
-        let fetcher = measured.schedule.thread.unwrap_or(measured.trainer);
+        let fetcher = measured.fetcher();
         let stack = |id: ThreadId, tasks: &[Task]| {
-            let samples = timeline.samples.python(id);
-            let within =
-                |span: &Span| &samples[span.overlapping(samples, |&(time, _)| Span::at(time))];
             let mut stacks = loader
                 .spans
                 .iter()
-                .flat_map(within)
+                .flat_map(|&span| timeline.samples.python_in(id, span))
                 .map(|each| each.1.stack);
             let is_at = |&stack: &u32| {
                 topology
@@ -167,6 +164,7 @@ impl LoaderTotals {
 }
 
 fn batch_bytes(timeline: &Timeline, trainer: ThreadId, loader: &Loader) -> Option<u64> {
+    loader.fetches.first()?;
     let tid = timeline.threads[trainer].tid;
     let mut by_fetch = vec![0_u64; loader.fetches.len()];
     let calls = timeline.records.cuda_calls.iter();

@@ -43,7 +43,7 @@ pub fn find(
     let (evaluating, others): (Vec<_>, Vec<_>) = workers.iter().partition(|&&id| {
         running(topology.timeline, id, &evaluations) > running(topology.timeline, id, &training)
     });
-    let fetcher = measured.schedule.thread.unwrap_or(measured.trainer);
+    let fetcher = measured.fetcher();
     let stages = [
         (Stage::Train, training, others),
         (Stage::Eval, evaluations, evaluating),
@@ -113,17 +113,14 @@ fn most_waited_for(
     let (threads, roles) = (&topology.timeline.threads, &topology.roles);
     workers.retain(|&id| threads[id].process == id && !threads[id].is_outsider);
     workers.sort_by_key(|&id| threads[id].born);
-    let parents: Vec<_> = workers
-        .iter()
-        .filter_map(|&id| {
-            threads
-                .lineage(id)
-                .find(|&above| roles.of(above) == Role::Trainer)
-        })
-        .collect();
+    let parent = workers.iter().find_map(|&id| {
+        threads
+            .lineage(id)
+            .find(|&above| roles.of(above) == Role::Trainer)
+    });
     let feeders = threads.ids().filter(|&id| {
         let thread = &threads[id];
-        thread.process != id && !thread.was_found && Some(&thread.process) == parents.first()
+        thread.process != id && !thread.was_found && Some(thread.process) == parent
     });
     let mut births: Vec<_> = feeders.map(|id| threads[id].born).collect();
     births.sort_unstable();

@@ -1,7 +1,7 @@
 //! A piece of the critical path, with its cause.
 
 use super::cause::Cause;
-use crate::analysis::critical_path::Piece;
+use crate::analysis::critical_path::{Piece, Pool};
 use crate::analysis::topology::{Role, Roles};
 use crate::timeline::storage::Place;
 use crate::timeline::{Other, Span, ThreadId};
@@ -39,8 +39,8 @@ impl Attribution {
         let chain = &self.piece.chain;
         self.cause != Cause::PipelineRestart
             && !chain.holds_trainers_gil
-            && !chain.links().any(|link| link.is_trainers_pool)
-            && !chain.wait.is_some_and(|wait| wait.is_own_fetch)
+            && !chain.links().any(|link| link.pool == Some(Pool::Training))
+            && !chain.wait.is_some_and(|wait| wait.is_own_fetch())
             && chain
                 .threads()
                 .any(|thread| roles.of(thread) == Role::Loader)

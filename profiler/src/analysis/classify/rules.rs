@@ -3,10 +3,10 @@
 use super::attribution::{Blame, Subject};
 use super::cause::Cause;
 use super::peers;
-use crate::analysis::critical_path::{Piece, TrainersWait};
+use crate::analysis::critical_path::{Piece, Pool};
 use crate::analysis::frameworks::{self, Task};
 use crate::analysis::idle::Gap;
-use crate::analysis::topology::{Role, Roles, Topology, is_native_helper};
+use crate::analysis::topology::{Role, Roles, Topology};
 use crate::recording::{Operation, State, Target};
 use crate::timeline::storage::{self, Place, Tier};
 use crate::timeline::{
@@ -102,16 +102,13 @@ impl<'a> Rules<'a> {
 
     /// Whether the thread was the trainer, and not standing in for a loader.
     fn is_training(&self, piece: &Piece) -> bool {
-        piece.chain.is_trainers_pool
-            || self.roles.of(piece.chain.thread) == Role::Trainer
-                && piece.code.task != Some(Task::Loading)
-                && !self.is_pool_in_fetch(piece)
-    }
-
-    /// One pool may run both the model and the data pipeline, as that of `tf.data` does.
-    fn is_pool_in_fetch(&self, piece: &Piece) -> bool {
-        piece.chain.wait.is_some_and(TrainersWait::is_in_fetch)
-            && is_native_helper(self.timeline, piece.chain.thread)
+        match piece.chain.pool {
+            Some(pool) => pool == Pool::Training,
+            None => {
+                self.roles.of(piece.chain.thread) == Role::Trainer
+                    && piece.code.task != Some(Task::Loading)
+            }
+        }
     }
 
     /// Whether the time went to making a batch. A thread whose role is not known gives no such sign.
@@ -119,7 +116,7 @@ impl<'a> Rules<'a> {
         let mut roles = piece.chain.threads().map(|id| self.roles.of(id));
         let awaited = piece.chain.wait.and_then(|wait| wait.task);
         [piece.code.task, awaited].contains(&Some(Task::Loading))
-            || self.is_pool_in_fetch(piece)
+            || piece.chain.pool == Some(Pool::Loading)
             || roles.any(|role| matches!(role, Role::Loader | Role::Relay))
     }
 
@@ -133,7 +130,7 @@ impl<'a> Rules<'a> {
             {
                 Some((Cause::TrainerWait, Subject::Program))
             }
-            None if self.roles.is_program(self.timeline, chain.thread) => {
+            None if self.roles.is_program(chain.thread) => {
                 Some((Cause::TrainerWait, Subject::Program))
             }
             _ => None,

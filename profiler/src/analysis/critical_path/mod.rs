@@ -6,7 +6,7 @@ mod trainers_waits;
 mod unseen_waker;
 mod walk;
 
-pub use piece::{Awaited, Piece, TrainersWait};
+pub use piece::{Awaited, Piece, Pool};
 
 use crate::analysis::idle::Gap;
 use crate::analysis::topology::Topology;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::analysis::frameworks::Task;
+use crate::analysis::topology::{Fetching, Role};
 use crate::recording::{CpuSample, PythonSample};
 use crate::timeline::{Segment, Span, ThreadId};
 
@@ -16,8 +17,7 @@ pub struct Chain {
     pub through_peer: Option<u64>,
     /// The trainer's own process was waiting for a client.
     pub through_client: bool,
-    /// A native pool, such as a tokenizer's, that works on a call of the trainer's.
-    pub is_trainers_pool: bool,
+    pub pool: Option<Pool>,
     /// Absent while the chain is only the trainer.
     pub wait: Option<TrainersWait>,
 }
@@ -29,14 +29,34 @@ pub struct TrainersWait {
     /// Its Python stack.
     pub stack: Option<u32>,
     pub task: Option<Task>,
-    /// It was in a fetch from a loader that has no workers.
-    pub is_own_fetch: bool,
-    pub is_between_fetches: bool,
+    pub fetching: Fetching,
 }
 
 impl TrainersWait {
-    pub fn is_in_fetch(self) -> bool {
-        matches!(self.task, Some(Task::Loading | Task::Handoff))
+    /// In a fetch from a loader that has no workers.
+    pub fn is_own_fetch(self) -> bool {
+        self.fetching == Fetching::OnItsOwn
+    }
+}
+
+/// What a native pool in the trainer's process was called for. One pool may run both the model and the
+/// data pipeline, as that of `tf.data` does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pool {
+    /// A call of the training loop's, such as a tokenizer's.
+    Training,
+    Loading,
+}
+
+impl Pool {
+    pub(super) fn called_in(wait: TrainersWait, role: Role) -> Option<Self> {
+        match wait.task {
+            Some(Task::Loading | Task::Handoff) => Some(Self::Loading),
+            None | Some(Task::Output) if wait.fetching == Fetching::No || role == Role::Unknown => {
+                Some(Self::Training)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -55,7 +75,7 @@ impl Chain {
             holds_trainers_gil: false,
             through_peer: None,
             through_client: false,
-            is_trainers_pool: false,
+            pool: None,
             wait: None,
         }
     }

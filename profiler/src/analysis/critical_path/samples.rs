@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use super::piece::{Code, Piece};
+use super::piece::{Code, Piece, Pool};
 use crate::analysis::frameworks::Task;
 use crate::analysis::topology::{Fetching, Roles};
 use crate::recording::{CpuSample, Operation, PythonSample};
@@ -70,7 +70,7 @@ impl<'a> Annotator<'a> {
         let samples = &self.timeline.samples;
         if let Some(call) = segment.in_driver {
             let sort = (thread, call == InDriver::Copying);
-            let inside = within(samples.python(thread), segment.span).last();
+            let inside = samples.python_in(thread, segment.span).last();
             self.held_in_driver
                 .extend(inside.map(|&(_, sample)| (sort, sample)));
             piece.code.python = self.held_in_driver.get(&sort).copied();
@@ -79,9 +79,9 @@ impl<'a> Annotator<'a> {
         let (operation, searched, cpu) = match segment.activity {
             // A blocked thread stays where it is, so any sample of the whole wait will do.
             Activity::Blocked(block) => (Some(block.operation), segment.span, &[][..]),
-            _ => (None, piece.span, within(samples.cpu(thread), piece.span)),
+            _ => (None, piece.span, samples.cpu_in(thread, piece.span)),
         };
-        let python = within(samples.python(thread), searched);
+        let python = samples.python_in(thread, searched);
         let sort = (thread, operation, searched.len() < SHORT_PIECE, fetching);
         self.held_cpu
             .extend(cpu.last().map(|&(_, sample)| (sort, sample)));
@@ -96,7 +96,10 @@ impl<'a> Annotator<'a> {
         times.clear();
         times.extend(cpu.iter().map(|&(time, _)| time).chain(python_times));
         times.sort_unstable();
-        let callers = piece.chain.wait.filter(|_| piece.chain.is_trainers_pool);
+        let callers = piece
+            .chain
+            .wait
+            .filter(|_| piece.chain.pool == Some(Pool::Training));
         let of_caller = callers.and_then(|wait| {
             Some(PythonSample {
                 stack: wait.stack?,
@@ -137,17 +140,10 @@ impl<'a> Annotator<'a> {
 
     /// A save or a restart is an event, so a sample of one does not speak for much later pieces.
     fn held(&self, sort: Sort, moment: Nanos) -> Option<PythonSample> {
-        // A compiler's stacks are deep and change fast, so few can be read.
-        let series = self.timeline.samples.python(sort.0);
-        let after = series.partition_point(|&(time, _)| time < moment);
-        let compiles =
-            |each: &(Nanos, PythonSample)| self.roles.task_in(each.1.stack) == Some(Task::Compile);
-        if let Some([before, next]) = series.get(after.wrapping_sub(1)..=after)
-            && sort.1.is_none()
-            && compiles(before)
-            && compiles(next)
+        if sort.1.is_none()
+            && let Some(compiling) = self.between_compiles(sort.0, moment)
         {
-            return Some(before.1);
+            return Some(compiling);
         }
         let held = self.held_python.get(&sort);
         let sample = *held.or_else(|| self.held_python.get(&(sort.0, sort.1, true, sort.3)))?;
@@ -156,6 +152,20 @@ impl<'a> Annotator<'a> {
             Some(Task::Checkpoint | Task::Serialise | Task::Restart | Task::Compile)
         );
         (!is_event || moment - time(sample.time) < 8 * SHORT_PIECE).then_some(sample)
+    }
+
+    /// A compiler's stacks are deep and change fast, so few can be read.
+    fn between_compiles(&self, thread: ThreadId, moment: Nanos) -> Option<PythonSample> {
+        if !self.roles.compiles {
+            return None;
+        }
+        let series = self.timeline.samples.python(thread);
+        let after = series.partition_point(|&(time, _)| time < moment);
+        let around = series.get(after.checked_sub(1)?..=after)?;
+        let mut tasks = around.iter().map(|each| self.roles.task_in(each.1.stack));
+        tasks
+            .all(|task| task == Some(Task::Compile))
+            .then_some(around[0].1)
     }
 }
 
@@ -167,10 +177,6 @@ fn task(sampled: Option<Task>, fetching: Fetching) -> Option<Task> {
         (Fetching::No, Some(Task::Loading)) => None,
         _ => sampled,
     }
-}
-
-fn within<T>(series: &Series<T>, span: Span) -> &Series<T> {
-    &series[span.overlapping(series, |&(time, _)| Span::at(time))]
 }
 
 fn nearest<T: Copy>(series: &Series<T>, moment: Nanos) -> Option<T> {

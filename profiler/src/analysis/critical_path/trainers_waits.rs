@@ -34,8 +34,7 @@ impl TrainersWaits {
             _ => None,
         };
         let is_for_gil = matches!(segment.activity, Activity::Blocked(block) if block.is_for_gil());
-        let samples = timeline.samples.python(thread);
-        let inside = &samples[span.overlapping(samples, |&(time, _)| Span::at(time))];
+        let inside = timeline.samples.python_in(thread, span);
         let sort = (thread, target.filter(|_| !is_for_gil), fetching);
         self.0.extend(
             inside
@@ -43,7 +42,6 @@ impl TrainersWaits {
                 .map(|(_, sample)| (sort, sample.stack)),
         );
         let stack = self.0.get(&sort).copied();
-        let is_own_fetch = fetching == Fetching::OnItsOwn;
         TrainersWait {
             on: if middle.meets(roles.polling(thread)) {
                 Awaited::Polling
@@ -56,13 +54,12 @@ impl TrainersWaits {
                 Awaited::Other
             },
             stack,
-            task: if is_own_fetch {
+            task: if fetching == Fetching::OnItsOwn {
                 Some(Task::Loading)
             } else {
                 stack.and_then(|stack| roles.task_in(stack))
             },
-            is_own_fetch,
-            is_between_fetches: fetching == Fetching::No,
+            fetching,
         }
     }
 }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::piece::{Awaited, Chain, Code, Piece, TrainersWait};
+use super::piece::{Awaited, Chain, Code, Piece, Pool};
 use super::trainers_waits::TrainersWaits;
 use super::unseen_waker::{self, Candidates};
 use crate::analysis::frameworks::Task;
 use crate::analysis::idle::Gap;
-use crate::analysis::topology::{Role, Roles, is_native_helper};
+use crate::analysis::topology::{Role, Roles};
 use crate::recording::Target;
 use crate::timeline::{
     Activity, Block, Nanos, Other, SECOND, Segment, Span, ThreadId, Timeline, storage,
@@ -136,7 +136,7 @@ impl<'a> Walker<'a> {
         let wait = segment.and_then(|segment| Some(self.awaited(segment)?.1));
         let wanted_by_trainer =
             from.holds_trainers_gil || self.roles.of(from.thread) == Role::Trainer;
-        let is_pool = is_native_helper(self.timeline, to);
+        let is_pool = self.roles.is_native_helper(to);
         let trainers_wait = segment
             .filter(|_| {
                 self.roles.of(from.thread) == Role::Trainer && (role != Role::Trainer || is_pool)
@@ -145,20 +145,21 @@ impl<'a> Walker<'a> {
                 self.waits
                     .of(self.timeline, self.roles, from.thread, segment)
             })
-            .filter(|wait| role != Role::Trainer || wait.is_in_fetch())
+            .filter(|&wait| {
+                role != Role::Trainer || Pool::called_in(wait, role) == Some(Pool::Loading)
+            })
             .or(from.wait);
-        let is_on_call = |wait: TrainersWait| {
-            matches!(wait.task, None | Some(Task::Output))
-                && (wait.is_between_fetches || role == Role::Unknown)
-        };
         let threads = &self.timeline.threads;
         let chain = Arc::new(Chain {
             thread: to,
             downstream: Some(from.clone()),
             wait: trainers_wait,
-            is_trainers_pool: trainers_wait.is_some_and(is_on_call)
-                && threads[to].process == threads[from.root()].process
-                && is_pool,
+            pool: trainers_wait
+                .filter(|_| is_pool)
+                .and_then(|wait| Pool::called_in(wait, role))
+                .filter(|&pool| {
+                    pool == Pool::Loading || threads[to].process == threads[from.root()].process
+                }),
             holds_trainers_gil: wait.is_some_and(|wait| wait.is_for_gil())
                 && wanted_by_trainer
                 && role != Role::Trainer
@@ -286,6 +287,10 @@ impl<'a> Walker<'a> {
             let link = Chain {
                 holds_trainers_gil: candidates.hold_the_gil,
                 wait,
+                pool: wait
+                    .filter(|_| self.roles.is_native_helper(thread))
+                    .and_then(|wait| Pool::called_in(wait, self.roles.of(thread)))
+                    .filter(|&pool| pool == Pool::Loading),
                 ..Chain::new(thread, Some(chain.clone()))
             };
             self.add(

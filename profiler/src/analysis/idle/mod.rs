@@ -28,6 +28,13 @@ pub struct Measured<'a> {
     pub last_progress: Nanos,
 }
 
+impl Measured<'_> {
+    /// The thread that fetches the batches.
+    pub fn fetcher(&self) -> ThreadId {
+        self.schedule.thread.unwrap_or(self.trainer)
+    }
+}
+
 /// Gives nothing for a GPU that the job held but never used.
 pub fn measure(mut stepped: Stepped, divide: cpu::Divide) -> Option<Measured> {
     let (timeline, placement) = (stepped.placed.topology.timeline, stepped.placed.placement);

@@ -43,7 +43,7 @@ fn is_seen_loading(timeline: &Timeline, roles: &Roles, id: ThreadId) -> bool {
         || tasks.any(|task| matches!(task, Some(Task::Loading | Task::Handoff)))
     {
         true
-    } else if roles.is_program(timeline, id) {
+    } else if roles.is_program(id) {
         false
     } else if timeline.observed.switches {
         feeds_trainer(timeline, roles, id)
@@ -55,20 +55,20 @@ fn is_seen_loading(timeline: &Timeline, roles: &Roles, id: ThreadId) -> bool {
 
 fn feeds_trainer(timeline: &Timeline, roles: &Roles, id: ThreadId) -> bool {
     let thread = &timeline.threads[id];
-    // With whom, and when.
-    let is_of_a_lock = |wake: &Wake| {
+    let is_unlock = |wake: &Wake| {
         let samples = timeline.samples.python(wake.thread);
         let before = samples[..samples.partition_point(|&(time, _)| time < wake.time)].last();
         before.is_some_and(|(_, sample)| roles.takes_a_lock(sample.stack))
     };
     let wakes = thread.wakes.iter().filter(|wake| roles.is_hand_over(wake));
-    let (unlocks, wakes): (Vec<&Wake>, Vec<&Wake>) =
-        wakes.partition(|wake: &&Wake| is_of_a_lock(wake));
-    if unlocks.len() > wakes.len() {
+    // With whom, and when.
+    let hand_overs = wakes.clone().filter(|wake| !is_unlock(wake));
+    let hand_overs: Vec<_> = hand_overs
+        .map(|wake| (wake.thread, wake.time - 1))
+        .collect();
+    if wakes.count() > 2 * hand_overs.len() {
         return false;
     }
-    let wakes = wakes.into_iter();
-    let hand_overs: Vec<_> = wakes.map(|wake| (wake.thread, wake.time - 1)).collect();
     let waits = thread
         .segments
         .iter()

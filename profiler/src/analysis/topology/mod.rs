@@ -16,7 +16,6 @@ pub use limits::{Limits, cpus_of};
 pub use placement::Placement;
 pub use roles::{Role, Roles};
 pub use syncs::Syncs;
-pub use threads::is_native_helper;
 
 use crate::timeline::Timeline;
 

@@ -55,6 +55,10 @@ pub struct Roles {
     /// Loaders in a trainer's own process that work for most of the time.
     saturated: HashSet<ThreadId>,
     polling: HashMap<ThreadId, Vec<Span>>,
+    native_helpers: HashSet<ThreadId>,
+    programs: HashSet<ThreadId>,
+    /// Some stack is a compiler's.
+    pub compiles: bool,
     /// Something was optimised or fetched, so the job is no server.
     pub trains: bool,
 }
@@ -132,6 +136,12 @@ impl Roles {
         let mut roles = Self {
             locking: locking(timeline, tasks.keys().copied()),
             saturated: HashSet::default(),
+            compiles: tasks.values().any(|&task| task == Some(Task::Compile)),
+            native_helpers: threads
+                .ids()
+                .filter(|&id| is_native_helper(timeline, id))
+                .collect(),
+            programs: HashSet::default(),
             tasks,
             polling,
             trains: marks.any(|mark| frameworks::range(mark).is_some()),
@@ -146,6 +156,10 @@ impl Roles {
             in_service: HashMap::default(),
         };
         roles.in_service = roles.find_service_times(timeline);
+        let programs = threads
+            .ids()
+            .filter(|&id| roles.is_run_by_trainer(timeline, id));
+        roles.programs = programs.collect();
         roles
     }
 
@@ -208,8 +222,16 @@ impl Roles {
         self.polling.get(&thread).map_or(&[], Vec::as_slice)
     }
 
+    pub fn is_native_helper(&self, thread: ThreadId) -> bool {
+        self.native_helpers.contains(&thread)
+    }
+
     /// Whether the thread is, or serves, a program that a trainer runs and waits for again and again.
-    pub fn is_program(&self, timeline: &Timeline, id: ThreadId) -> bool {
+    pub fn is_program(&self, thread: ThreadId) -> bool {
+        self.programs.contains(&thread)
+    }
+
+    fn is_run_by_trainer(&self, timeline: &Timeline, id: ThreadId) -> bool {
         let (threads, longest) = (
             &timeline.threads,
             (timeline.known.len() / 4).min(10 * SECOND),

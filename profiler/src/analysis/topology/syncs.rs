@@ -26,8 +26,7 @@ impl Syncs {
         {
             let left = wait.waited_until.unwrap_or(wait.entered);
             let span = Span::new(wait.entered - SAME_LINE, left + SAME_LINE);
-            let series = timeline.samples.python(wait.thread);
-            samples.extend(&series[span.overlapping(series, |&(time, _)| Span::at(time))]);
+            samples.extend(timeline.samples.python_in(wait.thread, span));
         }
         samples.sort_by_key(|&(time, _): &(Nanos, PythonSample)| time);
         Self {

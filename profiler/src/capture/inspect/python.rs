@@ -96,7 +96,7 @@ impl Stacks {
             frames: Ids::ageing_at(MOST_FRESH_FRAMES),
             by_frames: Ids::ageing_at(MOST_FRESH_STACKS),
             last_id: 0,
-            sources: Sources::default(),
+            sources: Sources::start(),
             named: HashSet::new(),
             next_naming: Instant::now(),
             next_open_files: Instant::now(),
@@ -263,7 +263,7 @@ impl Inspector for Stacks {
                 },
             );
         }
-        self.sources.read_next(found);
+        self.sources.collect(found);
         let started = own_cpu_ns();
         for (&pid, process) in &family.processes {
             self.sample(pid, process, found);

@@ -1,10 +1,11 @@
 //! Reads the user's own Python files, so that advice can name the line that makes a loader.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::python_syntax;
 use super::rights::as_owner_of;
@@ -16,62 +17,78 @@ const LARGEST_FILE: u64 = 512 << 10;
 /// Most imports name something that is not beside the file.
 const MOST_TRIED: usize = 50 * MOST_FILES;
 
-#[derive(Default)]
+/// A stuck mount must not stop the sampling of stacks, so the files are read on a thread of their own.
 pub struct Sources {
-    ids: HashMap<String, u32>,
-    read: usize,
-    /// A process, a file, and the folder that its imports start from.
-    unread: VecDeque<(u32, String, PathBuf)>,
+    noted: HashSet<String>,
+    wanted: Sender<(u32, String)>,
+    read: Receiver<SourceFile>,
 }
 
 impl Sources {
+    pub fn start() -> Self {
+        let ((wanted, requests), (results, read)) = (channel(), channel());
+        std::thread::spawn(move || serve(&requests, &results));
+        Self {
+            noted: HashSet::new(),
+            wanted,
+            read,
+        }
+    }
+
     /// For the file of a frame.
     pub fn note(&mut self, pid: u32, file: &str) {
-        if frameworks::is_users(file) {
-            let folder = Path::new(file).parent().unwrap_or(Path::new(""));
-            self.add(pid, file.to_owned(), folder.to_owned());
+        if frameworks::is_users(file)
+            && self.noted.len() < MOST_TRIED
+            && self.noted.insert(file.to_owned())
+        {
+            let _ = self.wanted.send((pid, file.to_owned()));
         }
     }
 
-    fn add(&mut self, pid: u32, file: String, root: PathBuf) {
-        if self.ids.len() < MOST_TRIED && !self.ids.contains_key(&file) {
-            self.ids.insert(file.clone(), fastrand::u32(..));
-            self.unread.push_back((pid, file, root));
-        }
+    pub fn collect(&self, found: &mut Batch) {
+        found.source_files.extend(self.read.try_iter());
     }
+}
 
-    /// One at a time, so that stacks are still sampled.
-    pub fn read_next(&mut self, found: &mut Batch) {
-        const MOST_MISSES: usize = 50;
-        for _ in 0..MOST_MISSES {
-            let Some((pid, file, root)) =
-                self.unread.pop_front().filter(|_| self.read < MOST_FILES)
-            else {
+/// Reads each file that is asked for, and the files of the user's that it imports.
+fn serve(requests: &Receiver<(u32, String)>, results: &Sender<SourceFile>) {
+    let (mut tried, mut count) = (HashSet::new(), 0);
+    for (pid, first) in requests {
+        let root = Path::new(&first)
+            .parent()
+            .unwrap_or(Path::new(""))
+            .to_owned();
+        let mut unread = VecDeque::from([first]);
+        while let Some(file) = unread.pop_front() {
+            if count == MOST_FILES || tried.len() == MOST_TRIED {
                 return;
-            };
+            }
+            if !tried.insert(file.clone()) {
+                continue;
+            }
             let Some(source) = as_owner_of(pid, || read(pid, &file)).flatten() else {
                 continue;
             };
-            self.read += 1;
-            for module in python_syntax::imports(&source) {
-                for path in paths_of(&module, Path::new(&file), &root) {
-                    self.add(pid, path.to_string_lossy().into_owned(), root.clone());
-                }
-            }
-            let is_wanted = |name: &str| {
-                name.starts_with(char::is_uppercase)
-                    || frameworks::makes_a_loader(name)
-                    || [frameworks::LOCKING, frameworks::NOTED_CALLS]
-                        .concat()
-                        .contains(&name)
-            };
-            return found.source_files.push(SourceFile {
-                id: self.ids[&file],
+            count += 1;
+            let modules = python_syntax::imports(&source);
+            let paths = modules
+                .iter()
+                .flat_map(|module| paths_of(module, Path::new(&file), &root));
+            unread.extend(paths.map(|path| path.to_string_lossy().into_owned()));
+            let _ = results.send(SourceFile {
+                id: fastrand::u32(..),
                 calls: python_syntax::calls(&source, is_wanted),
                 file,
             });
         }
     }
+}
+
+fn is_wanted(callee: &str) -> bool {
+    callee.starts_with(char::is_uppercase)
+        || frameworks::makes_a_loader(callee)
+        || frameworks::LOCKING.contains(&callee)
+        || frameworks::NOTED_CALLS.contains(&callee)
 }
 
 fn read(pid: u32, file: &str) -> Option<String> {

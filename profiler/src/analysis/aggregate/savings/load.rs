@@ -202,11 +202,11 @@ fn relays_time(run: &Run, worker: ThreadId, span: Span) -> f64 {
     let is_its =
         |&id: &ThreadId| threads[id].process == worker && run.topology.roles.of(id) == Role::Relay;
     let relays = threads.ids().filter(is_its);
-    relays
-        .flat_map(|id| threads[id].segments_in(span))
-        .filter(|segment| matches!(segment.activity, Activity::Running { .. }))
-        .map(|segment| seconds(segment.span.clip(span).len()))
-        .sum()
+    seconds(
+        relays
+            .map(|id| running(run.topology.timeline, id, &[span]))
+            .sum(),
+    )
 }
 
 /// Gives each slice that is kept, with its weight.
@@ -279,7 +279,7 @@ impl Slice {
             if each.is_loaders(&run.topology.roles) {
                 slice.trainer_waits_for_loader += piece.idle_nanos() / SECOND as f64;
             } else if piece.code.task == Some(Task::Loading)
-                || piece.chain.wait.is_some_and(|wait| wait.is_own_fetch)
+                || piece.chain.wait.is_some_and(|wait| wait.is_own_fetch())
             {
                 inline.push(each.clone());
             }

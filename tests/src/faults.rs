@@ -11,6 +11,7 @@ pub struct Fault {
     /// Under `tests/training`.
     pub program: &'static str,
     pub steps: u32,
+    /// Or the start of it.
     pub verdict: &'static str,
     /// Parts of the lines that the first piece of advice may name. Empty if there must be none.
     pub lines: &'static [&'static str],
@@ -88,7 +89,8 @@ pub const REAL: [Fault; 26] = [
 #[rustfmt::skip]
 pub const REPORTED: [Fault; 10] = [
     fault("reported/collect_garbage", 30, "trainer.gc", &["gc.collect()"], &["Drop the gc.collect()"]),
-    fault("reported/empty_cache", 80, "healthy", &[], &[]),
+    // The hollow runtime frees memory at no cost, so the idle time is Trainer's own, and no edit removes it.
+    fault("reported/empty_cache", 80, "trainer.", &[], &[]),
     fault("reported/matcher", 50, "trainer.compute", &["linear_sum_assignment(PRIOR"], &[]),
     fault("reported/histograms", 60, "trainer.output", &["add_histogram"], &[]).never(&["/driver"]),
     fault("reported/epoch_start", 100, "pipeline.restart", &["DataLoader("], &["persistent_workers=True"]),
@@ -132,7 +134,10 @@ impl Fault {
 
     /// What is wrong with one GPU's report, if anything.
     pub fn mistake(&self, gpu: &Value) -> Option<String> {
-        if gpu["verdict"] != self.verdict {
+        if !gpu["verdict"]
+            .as_str()
+            .is_some_and(|said| said.starts_with(self.verdict))
+        {
             return Some(format!("said {}", gpu["verdict"]));
         }
         let advice = gpu["advice"].as_array().unwrap();

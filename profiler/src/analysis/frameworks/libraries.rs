@@ -85,6 +85,7 @@ const PYTORCH: Library = Library {
         (Pickle, "torch/storage.py", &["__reduce__"]),
         (Does(Compile), "torch/_dynamo/convert_frame.py", &["_compile", "compile_inner"]),
         (Does(Compile), "torch/_inductor/compile_fx.py", &[]),
+        (Does(Compile), "torch/fx/graph_module.py", &["recompile", "_exec_with_source"]),
         (Does(Compile), "torch/_inductor/runtime/triton_heuristics.py", &["precompile", "autotune_to_one_config"]),
         (Does(Compile), "triton/compiler/compiler.py", &["compile"]),
         (Does(Sync), "torch/cuda/memory.py", &["empty_cache"]),

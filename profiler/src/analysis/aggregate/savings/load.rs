@@ -56,6 +56,8 @@ pub struct Slice {
     pub idle_for_loader: ByCause,
     /// Whether or not the GPU was idle meanwhile.
     pub trainer_waits_for_loader: f64,
+    /// Idle time for which the trainer waited for a CPU that a loader had.
+    pub trainer_behind_loader: f64,
     pub trainer_runnable: f64,
     pub trainer_spinning: f64,
     /// Loading that the trainer did itself.
@@ -282,8 +284,14 @@ impl Slice {
                 || piece.chain.wait.is_some_and(|wait| wait.is_own_fetch())
             {
                 inline.push(each.clone());
+            } else if let Subject::Contender(Other::Thread(other)) = each.subject
+                && run.topology.roles.of(other) == Role::Loader
+            {
+                slice.trainer_behind_loader += piece.idle_nanos() / SECOND as f64;
             }
         }
+        let idle = slice.idle_serial.get(&Cause::CpuContention).unwrap_or(&0.0);
+        slice.trainer_behind_loader = slice.trainer_behind_loader.min(*idle);
         slice.inline = Service::of(&inline);
         slice
     }

@@ -77,6 +77,20 @@ impl Service {
     }
 }
 
+impl Slice {
+    /// The share of the workers' computing that is left.
+    fn computing_kept(&self, fix: Change) -> f64 {
+        let computing = |fix| -> f64 {
+            self.workers
+                .iter()
+                .map(|service| kept(&service.computing, fix))
+                .sum()
+        };
+        let all = computing(AS_IT_IS);
+        if all > 0.0 { computing(fix) / all } else { 1.0 }
+    }
+}
+
 impl Model {
     /// In seconds.
     pub fn saving(&self, kind: Fix, share: f64) -> f64 {
@@ -129,7 +143,9 @@ impl Model {
         } else {
             0.0
         };
-        let saved = kept(&slice.idle_serial, AS_IT_IS) - kept(&slice.idle_serial, fix);
+        // Work that a loader no longer does no longer keeps the trainer from a CPU.
+        let saved = kept(&slice.idle_serial, AS_IT_IS) - kept(&slice.idle_serial, fix)
+            + slice.trainer_behind_loader * (1.0 - slice.computing_kept(fix));
         let trainer = slice
             .gpu_busy
             .max(slice.length - slice.trainer_waits_for_loader - moved - saved);
@@ -175,25 +191,13 @@ impl Model {
         moves_out: bool,
     ) -> f64 {
         let load = &self.load;
-        let computing = |fix| {
-            slice
-                .workers
-                .iter()
-                .map(|service| kept(&service.computing, fix))
-                .sum::<f64>()
-        };
         let moved = if moves_out {
             kept(&slice.inline.computing, fix)
         } else {
             0.0
         };
-        let share = if computing(AS_IT_IS) > 0.0 {
-            computing(fix) / computing(AS_IT_IS)
-        } else {
-            1.0
-        };
         let pool = if moves_out { slice.inline.pool } else { 0.0 };
-        let work = slice.loaders_cpu * share + moved + pool;
+        let work = slice.loaders_cpu * slice.computing_kept(fix) + moved + pool;
         let other_work = slice.other_cpu - moved - pool;
 
         let cpus = match fix.kind {

@@ -1,4 +1,5 @@
-//! Compiles the simulated driver that `whyidle demo` carries. It needs nothing but rustc.
+//! Compiles the libraries that the program carries: the one that `run` preloads, and the simulated
+//! driver of `whyidle demo`. They need nothing but rustc.
 
 use std::env;
 use std::error::Error;
@@ -6,26 +7,43 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=simulator");
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    for library in ["cuda", "nvml"] {
-        let mut rustc = Command::new(env::var("RUSTC")?);
-        rustc
-            .arg(format!("simulator/{library}.rs"))
-            .args(["--edition=2024", "--crate-type=cdylib", "--cap-lints=allow"])
-            .args(["-Copt-level=2", "-Cpanic=abort", "-Cstrip=symbols"])
-            .args(["--target", &env::var("TARGET")?, "-o"])
-            .arg(out.join(format!("{library}.so")));
-        // It makes the library smaller, but takes several times as long.
-        if env::var("PROFILE")? == "release" {
-            rustc.arg("-Clto");
-        }
-        if let Ok(linker) = env::var("RUSTC_LINKER") {
-            rustc.arg(format!("-Clinker={linker}"));
-        }
-        if !rustc.status()?.success() {
-            return Err(format!("cannot compile simulator/{library}.rs").into());
-        }
+    for source in [
+        "simulator",
+        "preload",
+        "src/capture/cuda_functions.rs",
+        "src/capture/preload/ring.rs",
+    ] {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    // It makes a library smaller, but with `std` it takes several times as long.
+    let optimise: &[&str] = if env::var("PROFILE")? == "release" {
+        &["-Clto"]
+    } else {
+        &[]
+    };
+    compile("simulator/cuda.rs", "cuda.so", optimise)?;
+    compile("simulator/nvml.rs", "nvml.so", optimise)?;
+    compile(
+        "preload/lib.rs",
+        "preload.so",
+        &["-Clto", "-Cforce-unwind-tables"],
+    )
+}
+
+fn compile(source: &str, name: &str, flags: &[&str]) -> Result<(), Box<dyn Error>> {
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc
+        .arg(source)
+        .args(["--edition=2024", "--crate-type=cdylib", "--cap-lints=allow"])
+        .args(["-Copt-level=2", "-Cpanic=abort", "-Cstrip=symbols"])
+        .args(flags)
+        .args(["--target", &env::var("TARGET")?, "-o"])
+        .arg(PathBuf::from(env::var("OUT_DIR")?).join(name));
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    if !rustc.status()?.success() {
+        return Err(format!("cannot compile {source}").into());
     }
     Ok(())
 }

@@ -82,6 +82,21 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a time above zero, such as 30s, 2m or 1h30m".to_owned())
 }
 
+/// The same, or none at all.
+pub fn parse_offset(text: &str) -> Result<Duration, String> {
+    let is_zero = text
+        .trim()
+        .trim_end_matches(char::is_alphabetic)
+        .trim()
+        .parse()
+        == Ok(0.0);
+    if is_zero {
+        Ok(Duration::ZERO)
+    } else {
+        parse_duration(text)
+    }
+}
+
 fn parse_number(text: &str) -> Option<f64> {
     // One comma before one or two digits is a decimal comma; any other could mean thousands.
     let is_decimal = text

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::sleep;
 
-use super::link::Reach;
 use super::selection::{Wish, status_of};
-use super::session::{Device, Plan, Recorded, Session};
+use super::session::{Device, Ending, Plan, Recorded, Session};
 use super::signals::Endings;
 use super::{Destination, Job};
 
@@ -130,7 +129,7 @@ pub fn attach(
         .and_then(Job::of_process)
         .map(|job| job.command_line());
     super::block_on(async {
-        let mut session = Session::open(plan, Reach::Anybody, command.unwrap_or_default()).await?;
+        let mut session = Session::open(plan, None, command.unwrap_or_default()).await?;
         let mut endings = Endings::catch()?;
         let mut search = Search::default();
         let (opened, mut began) = (Instant::now(), None);
@@ -167,6 +166,6 @@ pub fn attach(
             }
         }
         ensure!(began.is_some(), "stopped before any process was found");
-        Ok(session.close(0, false).await)
+        Ok(session.close(Ending::default()).await)
     })
 }

@@ -8,7 +8,8 @@ use tokio::time::timeout;
 
 use super::link::{self, Prompt, Reach};
 use super::nvml::Sampler;
-use super::source::without_probes;
+use super::source::{LESS_IS_SEEN, without_preload};
+use super::{preload, sampling};
 use crate::recording::GpuReadings;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,11 +54,29 @@ async fn check_probes() -> Vec<Check> {
             let limits = limits.map(|warning| Check::new(SUBJECT, Outcome::Limited, warning));
             std::iter::once(loaded).chain(limits).collect()
         }
-        Err(error) => vec![Check::new(
+        Err(error) => {
+            let detail = format!("{error:#}. For `attach` and `watch`, {LESS_IS_SEEN}");
+            let mut checks = vec![
+                Check::new(SUBJECT, Outcome::Limited, detail),
+                check_preload(),
+            ];
+            checks.extend(
+                sampling::missing_files().map(|lost| Check::new("/proc", Outcome::Limited, lost)),
+            );
+            checks
+        }
+    }
+}
+
+fn check_preload() -> Check {
+    const SUBJECT: &str = "Preloading";
+    match preload::prepare(None) {
+        Ok(_) => Check::new(
             SUBJECT,
-            Outcome::Limited,
-            without_probes(&error),
-        )],
+            Outcome::Fine,
+            "`run` sees every launch and step without the probes",
+        ),
+        Err(error) => Check::new(SUBJECT, Outcome::Limited, without_preload(&error)),
     }
 }
 

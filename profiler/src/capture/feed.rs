@@ -7,7 +7,6 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::attach::{Search, Targets};
-use super::link::Reach;
 use super::now;
 use super::selection::Request;
 use super::session::{Plan, Session};
@@ -38,7 +37,7 @@ pub struct Feed {
 
 impl Feed {
     pub async fn open(plan: &Plan, interval: Duration) -> Result<Self> {
-        let mut session = Session::open(plan, Reach::Anybody, Vec::new()).await?;
+        let mut session = Session::open(plan, None, Vec::new()).await?;
         let (pending, incoming) = session.take_records().context("the records have gone")?;
         Ok(Self {
             session,

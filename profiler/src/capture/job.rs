@@ -5,12 +5,15 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
-use super::link::{LINK_VARIABLE, Reach};
+use super::link::LINK_VARIABLE;
+use super::preload::Environment;
 use super::selection::Wish;
-use super::session::{Plan, Recorded, Session};
+use super::session::{Ending, Plan, Recorded, Session};
 use super::signals::Forwarder;
 use super::{Destination, text_of};
 use crate::recording::mask_secrets;
@@ -28,22 +31,56 @@ pub enum NotStarted {
     NotExecutable(String, std::io::Error),
 }
 
-/// An error means that the job was not started.
-pub fn run(job: &Job, plan: &Plan, destination: &mut Destination) -> anyhow::Result<Recorded> {
-    super::block_on(async {
-        let mut session = Session::open(plan, Reach::Children, job.command_line()).await?;
+/// Gives the job's exit status. An error means that it was not started. `explain` is called when the recording
+/// ends, which is while the job goes on if it outlasts `duration`.
+pub fn run(
+    job: &Job,
+    plan: &Plan,
+    duration: Option<Duration>,
+    destination: &mut Destination,
+    explain: impl FnOnce(&Destination, Recorded) + Send,
+) -> anyhow::Result<u8> {
+    let runtime = super::runtime()?;
+    let recording = runtime.block_on(async {
+        let mut session = Session::open(plan, Some(&job.program), job.command_line()).await?;
         let forwarder = Forwarder::start()?;
-        let mut child = job.start()?;
+        let mut child = job.start(&session.environment)?;
         forwarder.direct_to(child.id());
         session.follow(Wish {
             pids: Vec::from_iter(child.id()),
             ..Wish::default()
         });
         session.write_to(destination.claim());
-        let exit_status = shell_status(child.wait().await?);
-        forwarder.direct_to(None);
-        Ok(session.close(exit_status, forwarder.was_stopped()).await)
-    })
+        let patience = duration.map_or(Duration::MAX, |duration| plan.delay + duration);
+        let ended = timeout(patience, wait(&mut child, &forwarder))
+            .await
+            .ok()
+            .transpose()?;
+        let ending = Ending {
+            exit_status: ended.unwrap_or(0),
+            stopped: forwarder.was_stopped(),
+            goes_on: ended.is_none(),
+        };
+        anyhow::Ok((child, forwarder, session.close(ending).await))
+    });
+    let exit_status = std::thread::scope(|scope| {
+        let (mut child, forwarder, recorded) = recording?;
+        // On another thread, because this one has to pass signals on.
+        let explaining = scope.spawn(|| explain(destination, recorded));
+        let exit_status = runtime.block_on(wait(&mut child, &forwarder));
+        // Not even a panic may hide the job's status.
+        let _ = explaining.join();
+        Ok(exit_status?)
+    });
+    runtime.shutdown_background();
+    exit_status
+}
+
+/// It gives the same status again once the job has ended.
+async fn wait(child: &mut Child, forwarder: &Forwarder) -> std::io::Result<u8> {
+    let status = child.wait().await?;
+    forwarder.direct_to(None);
+    Ok(shell_status(status))
 }
 
 impl Job {
@@ -61,9 +98,11 @@ impl Job {
         })
     }
 
-    fn start(&self) -> Result<Child, NotStarted> {
+    fn start(&self, environment: &Environment) -> Result<Child, NotStarted> {
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments);
+        command
+            .args(&self.arguments)
+            .envs(environment.iter().cloned());
         // SAFETY: the closure does nothing. Having one makes the standard library call `execvp`,
         // which like a shell runs a script that has no `#!` line.
         unsafe { command.pre_exec(|| Ok(())) };

@@ -95,7 +95,8 @@ impl Selector {
     fn refresh(&mut self) {
         let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
         let newest = load.split_whitespace().last().unwrap_or_default();
-        if !newest.is_empty() && newest == self.newest_task {
+        // gVisor always says 0.
+        if !["", "0"].contains(&newest) && newest == self.newest_task {
             return;
         }
         newest.clone_into(&mut self.newest_task);

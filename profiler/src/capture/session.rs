@@ -1,6 +1,7 @@
 //! One recording from start to end: writes down what the source, the inspectors and NVML report.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -14,13 +15,16 @@ use tokio::time::{sleep, timeout};
 
 use super::detail::Detail;
 use super::inspect::Inspectors;
-use super::link::{Message, Prompt, Reach};
+use super::link::{Message, Prompt};
 use super::meter::Meter;
 use super::nvml::Sampler;
+use super::preload::Environment;
 use super::selection::{Request, Wish};
 use super::source::{Mode, Source};
 use super::{now, own_cpu_ns};
-use crate::recording::{Batch, COLLECTOR_STOPPED, Change, Coverage, End, Start, StepHints, Writer};
+use crate::recording::{
+    Batch, COLLECTOR_STOPPED, Change, Coverage, Delay, End, Start, StepHints, Writer,
+};
 
 const CHUNK_INTERVAL: Duration = Duration::from_secs(1);
 /// Each library that the job loads brings a message, and so many would fill the writer's channel.
@@ -45,20 +49,34 @@ pub struct Plan {
     /// Only the latest records will be kept.
     pub is_endless: bool,
     pub steps: StepHints,
+    /// From the job's start until its events are kept.
+    pub delay: Duration,
     pub prompt: Prompt,
     /// Where the dynamic loader would not find the wanted NVML by itself.
     pub nvml_library: Option<PathBuf>,
-    /// Told, before the recording begins, if it has fallen back to sampling.
+    /// Told, before the recording begins, if it has fallen back to another source.
     pub on_fallback: fn(&str),
 }
 
 pub struct Recorded {
-    pub exit_status: u8,
+    /// What `on_fallback` was told.
+    pub fallback: Option<String>,
     /// A recording that could not be written to its end does not stop the job.
     pub write_error: Option<io::Error>,
 }
 
+/// How the job stood when the recording ended.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ending {
+    pub exit_status: u8,
+    pub stopped: bool,
+    pub goes_on: bool,
+}
+
 pub(super) struct Session {
+    /// The variables that the job has to be given.
+    pub environment: Environment,
+    fallback: Option<String>,
     sampler: Option<Sampler>,
     wishes: mpsc::UnboundedSender<Wish>,
     batches: mpsc::Sender<Batch>,
@@ -72,7 +90,8 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub async fn open(plan: &Plan, reach: Reach, command: Vec<String>) -> Result<Self> {
+    /// `program` is the one that is about to be started, if any.
+    pub async fn open(plan: &Plan, program: Option<&OsStr>, command: Vec<String>) -> Result<Self> {
         let (batches, incoming) = mpsc::channel(128);
         let mut sampler = (plan.device == Device::Gpu)
             .then(|| Sampler::start(plan.nvml_library.clone(), batches.clone()));
@@ -85,16 +104,13 @@ impl Session {
             messages,
             mut first,
             is_sampled,
-        } = Source::open(plan.mode, plan.prompt, reach).await?;
+            environment,
+            fallback,
+        } = Source::open(plan.mode, plan.prompt, program, plan.steps.name.as_deref()).await?;
         if let Some(sampler) = &mut sampler {
             sampler.wait_for_start().await?;
         }
-        if is_sampled && plan.mode == Mode::Auto {
-            first
-                .warnings
-                .iter()
-                .for_each(|why| (plan.on_fallback)(why));
-        }
+        fallback.iter().for_each(|why| (plan.on_fallback)(why));
         first.starts.push(Start {
             time: now(),
             unix_seconds: SystemTime::UNIX_EPOCH
@@ -106,12 +122,14 @@ impl Session {
             kernel: kernel_says("osrelease"),
             whyidle_version: env!("CARGO_PKG_VERSION").to_owned(),
             sampled: is_sampled,
-            attached: reach == Reach::Anybody,
+            preloaded: !environment.is_empty(),
+            attached: program.is_none(),
+            delay_ns: plan.delay.as_nanos() as u64,
             on_cpu: plan.device == Device::Cpu,
             steps: plan.steps.clone(),
         });
         let (count, living) = watch::channel(BTreeSet::new());
-        let mut inspectors = (is_sampled || reach == Reach::Children)
+        let mut inspectors = (is_sampled || program.is_some())
             .then(|| Inspectors::start(&batches, plan.device == Device::Cpu));
         match &mut inspectors {
             Some(inspectors) => inspectors.is_endless = plan.is_endless,
@@ -128,6 +146,8 @@ impl Session {
             });
         }
         Ok(Self {
+            environment,
+            fallback,
             sampler,
             wishes,
             forwarder: tokio::spawn(forward(
@@ -174,7 +194,7 @@ impl Session {
         self.writer = self.unwritten.take().map(start);
     }
 
-    pub async fn close(self, exit_status: u8, stopped: bool) -> Recorded {
+    pub async fn close(self, ending: Ending) -> Recorded {
         let time = now();
         drop((self.wishes, self.unwritten));
         if let Some(sampler) = self.sampler {
@@ -189,8 +209,9 @@ impl Session {
         }
         last.ends.push(End {
             time,
-            exit_status: exit_status.into(),
-            stopped,
+            exit_status: ending.exit_status.into(),
+            stopped: ending.stopped,
+            goes_on: ending.goes_on,
             own_cpu_ns: own_cpu_ns() + collector_cpu_ns.unwrap_or(0),
         });
         let writer = self.writer.map(|(writer, _)| writer);
@@ -200,7 +221,7 @@ impl Session {
             None => Ok(()),
         };
         Recorded {
-            exit_status,
+            fallback: self.fallback,
             write_error: written.err(),
         }
     }
@@ -269,6 +290,7 @@ fn write_chunks(
 ) -> io::Result<()> {
     let mut writer = Writer::new(file)?;
     let mut from = now();
+    let mut delay = Delay::of(&first);
     writer.append(first)?;
     loop {
         let mut pending = Batch::default();
@@ -283,6 +305,7 @@ fn write_chunks(
             pending.append(batch);
         }
         let to = now();
+        delay.apply(&mut pending, to);
         pending.coverage.push(Coverage { from, to });
         from = to;
         // The end can arrive between a timed wake-up and the reading.

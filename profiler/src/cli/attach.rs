@@ -33,24 +33,22 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         None => Targets::processes(&arguments.pid)?,
     };
     let (plan, path) = (arguments.recorder.plan(), arguments.recorder.path()?);
-    recorder::profile(
+    let mut destination = recorder::destination(path.as_deref())?;
+    let mut line = ProgressLine {
+        duration: arguments.duration,
+        shown: String::new(),
+    };
+    let show = move |progress: &Progress| line.show(progress);
+    let recorded = capture::attach(&targets, arguments.duration, &plan, &mut destination, show)?;
+    let assumptions = arguments.recorder.assumptions();
+    recorder::conclude(
+        &destination,
+        recorded,
         path.as_deref(),
-        arguments.recorder.assumptions(),
+        assumptions,
         &mut anstream::stderr(),
-        |destination| {
-            let mut line = ProgressLine {
-                duration: arguments.duration,
-                shown: String::new(),
-            };
-            capture::attach(
-                &targets,
-                arguments.duration,
-                &plan,
-                destination,
-                |progress| line.show(progress),
-            )
-        },
-    )
+    );
+    Ok(0)
 }
 
 /// Rewritten in place on a terminal, and written once elsewhere.

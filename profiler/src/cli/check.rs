@@ -1,10 +1,11 @@
 //! `whyidle check`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::files;
+use super::files::{self, Reading};
+use super::part;
 use crate::compare::{self, Limits, Outcome, Selector};
 use crate::output::{self, Format, compare as show};
 use crate::units::parse_share;
@@ -34,6 +35,8 @@ pub struct Arguments {
     /// Also write the results and the report as Markdown
     #[arg(long, value_name = "OUT")]
     markdown: Option<PathBuf>,
+    #[command(flatten)]
+    part: part::Flags,
 }
 
 fn parse_cause_limit(text: &str) -> Result<(Selector, f64), String> {
@@ -66,12 +69,21 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     for path in arguments.junit.iter().chain(&arguments.markdown) {
         files::check_output(path, &inputs)?;
     }
-    let run = files::read_report(&arguments.file)?;
-    let baseline = arguments
-        .baseline
-        .as_deref()
-        .map(files::read_report)
-        .transpose()?;
+    let part = &arguments.part;
+    ensure!(
+        !(part.is_given() && files::is_saved_report(&arguments.file)),
+        "a saved report cannot be cut to a range. Give the recording, or save the report with the same range"
+    );
+    // A baseline that is a saved report was cut when it was saved.
+    let read = |path: &Path| {
+        if part.is_given() && !files::is_saved_report(path) {
+            Ok(part.analyse(path, Reading::default())?.0)
+        } else {
+            files::read_report(path)
+        }
+    };
+    let run = read(&arguments.file)?;
+    let baseline = arguments.baseline.as_deref().map(read).transpose()?;
     let has_other_limit = baseline.is_some() || !arguments.max.is_empty();
     let limits = Limits {
         idle: arguments

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::files::Reading;
+use super::recorder;
 use crate::capture::{self, Destination, Device, Mode, NoCollector, Plan, Prompt, Reach};
 use crate::demo::{Scenario, SimulatedDriver};
 use crate::output::{self, Format, WARNING, plain};
-use crate::recording::StepHints;
 use crate::report::Assumptions;
 
 #[derive(clap::Args)]
@@ -25,24 +26,30 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     capture::return_to_invoker(Reach::Children)?;
     let driver = SimulatedDriver::unpack()?;
     let plan = Plan {
-        mode: Mode::Ebpf,
-        device: Device::Gpu,
-        detail: capture::Detail::Auto,
-        is_endless: false,
-        steps: StepHints::default(),
-        on_fallback: |_| (),
         prompt: Prompt::Never,
         nvml_library: Some(driver.nvml()),
+        ..recorder::plan(Mode::Ebpf, Device::Gpu, capture::Detail::Auto)
     };
     let out = &mut anstream::stdout();
     let job = arguments.scenario.job(&driver);
-    let record = |destination: &mut Destination| capture::run(&job, &plan, destination);
-    let (status, provenance) = match super::recorder::profile(
-        arguments.output.as_deref(),
-        Assumptions::default(),
-        out,
-        record,
-    ) {
+    let path = arguments.output.as_deref();
+    let conclude = |destination: &_, recorded| {
+        recorder::conclude(
+            destination,
+            recorded,
+            path,
+            Assumptions::default(),
+            &mut anstream::stdout(),
+        );
+    };
+    let outcome = capture::run(
+        &job,
+        &plan,
+        None,
+        &mut recorder::destination(path)?,
+        conclude,
+    );
+    let (status, provenance) = match outcome {
         Ok(status) => (status, "The probes and the job are real.".to_owned()),
         Err(error) if error.is::<NoCollector>() => {
             explain_bundled(arguments, out)?;
@@ -67,7 +74,7 @@ fn explain_bundled(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         let written = Destination::at(path)?.claim()?.write_all(bundled);
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let (report, _) = super::files::analyse_from(bundled, 0, None, &StepHints::default())?;
+    let (report, _) = super::files::analyse_from(bundled, 0, &Reading::default())?;
     Ok(super::messages::ignore_closed_pipe(output::write(
         &report,
         &[],

@@ -8,6 +8,7 @@ mod diff;
 mod doctor;
 mod files;
 mod messages;
+mod part;
 mod placeholders;
 mod recorder;
 mod report;
@@ -68,6 +69,8 @@ enum Command {
     #[command(hide = true)]
     SignalWitness,
     #[command(hide = true)]
+    PreloadTrial,
+    #[command(hide = true)]
     DemoJob(crate::demo::Part),
 }
 
@@ -111,6 +114,7 @@ pub fn main() -> u8 {
             succeed(capture::signals::witness().map_err(Into::into)),
             WHYIDLE_FAILED,
         ),
+        Command::PreloadTrial => (succeed(capture::try_preload()), WHYIDLE_FAILED),
         Command::DemoJob(part) => (succeed(part.play()), 1),
     };
     outcome.unwrap_or_else(|error| {

@@ -2,9 +2,11 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::files::Reading;
 use super::{assumptions, files, messages, placeholders, step_hints};
 use crate::capture::{Destination, Detail, Device, Mode, Plan, Prompt, Recorded};
 use crate::output::{self, Format, WARNING, plain};
@@ -43,6 +45,7 @@ pub fn plan(mode: Mode, device: Device, detail: Detail) -> Plan {
         detail,
         is_endless: false,
         steps: StepHints::default(),
+        delay: Duration::ZERO,
         prompt: Prompt::OnTerminal,
         nvml_library: None,
         on_fallback: |why| {
@@ -75,40 +78,54 @@ impl Flags {
     }
 }
 
-/// Gives the job's exit status. Once the job has run, nothing that goes wrong may hide it.
-pub fn profile(
+pub fn destination(path: Option<&Path>) -> Result<Destination> {
+    path.map_or_else(Destination::temporary, Destination::at)
+}
+
+/// Once the job has run, nothing that goes wrong may hide its exit status, so errors are only printed.
+pub fn conclude(
+    destination: &Destination,
+    recorded: Recorded,
     path: Option<&Path>,
     assumptions: Assumptions,
     out: &mut dyn Write,
-    record: impl FnOnce(&mut Destination) -> Result<Recorded>,
-) -> Result<u8> {
-    let mut destination = path.map_or_else(Destination::temporary, Destination::at)?;
-    let recorded = record(&mut destination)?;
-    if let Err(error) = messages::ignore_closed_pipe(explain(&destination, path, assumptions, out))
-    {
+) {
+    let explained = explain(
+        destination,
+        recorded.fallback.as_ref(),
+        path,
+        assumptions,
+        out,
+    );
+    if let Err(error) = messages::ignore_closed_pipe(explained) {
         messages::complain(&anyhow::Error::from(error).context("cannot explain the recording"));
     }
     let written = recorded.write_error.map_or(Ok(()), Err);
     if let Err(error) = written.context("the recording is incomplete; free some space, or use -o") {
         messages::complain(&error);
     }
-    Ok(recorded.exit_status)
 }
 
 fn explain(
     destination: &Destination,
+    already_said: Option<&String>,
     path: Option<&Path>,
     assumptions: Assumptions,
     out: &mut dyn Write,
 ) -> std::io::Result<()> {
     let file = destination.rewound()?;
-    let (mut report, _) =
-        files::analyse_from(&file, files::length_of(&file), None, &StepHints::default())
-            .map_err(std::io::Error::other)?;
+    let (mut report, _) = files::analyse_from(&file, files::length_of(&file), &Reading::default())
+        .map_err(std::io::Error::other)?;
     assumptions.apply(&mut report);
-    output::write(&report, &[], Format::Text, out)?;
+    report
+        .capture
+        .warnings
+        .retain(|warning| Some(warning) != already_said);
+    // In one piece, since a job that goes on may be printing too.
+    let mut text = Vec::new();
+    output::write(&report, &[], Format::Text, &mut text)?;
     if let Some(path) = path {
-        writeln!(out, "\nRecording: {}", plain(&path.to_string_lossy()))?;
+        writeln!(text, "\nRecording: {}", plain(&path.to_string_lossy()))?;
     }
-    Ok(())
+    out.write_all(&text)
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::{assumptions, files, step_hints};
+use super::files::{self, Reading};
+use super::{assumptions, part, step_hints};
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -21,6 +22,8 @@ pub struct Arguments {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    part: part::Flags,
     #[command(flatten)]
     steps: step_hints::Flags,
     #[command(flatten)]
@@ -47,11 +50,12 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())));
     let (mut reports, mut pictures) = (Vec::new(), Vec::new());
     for path in distinct {
-        let (report, picture) = files::analyse_file(
-            path,
-            format.grain(arguments.files.len()),
-            &arguments.steps.hints(),
-        )?;
+        let reading = Reading {
+            grain: format.grain(arguments.files.len()),
+            hints: arguments.steps.hints(),
+            ..Reading::default()
+        };
+        let (report, picture) = arguments.part.analyse(path, reading)?;
         reports.push(report);
         pictures.extend(picture);
     }

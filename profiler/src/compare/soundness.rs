@@ -82,11 +82,11 @@ pub fn bad_ending(report: &Report) -> Option<String> {
     }
     if let Some(status @ 1..) = job.exit_status {
         return Some(format!(
-            "is of a job that failed or was stopped, with exit status {status}. Record one that ends by itself, or use `attach --duration`"
+            "is of a job that failed or was stopped, with exit status {status}. Record one that ends by itself, or use `--duration`"
         ));
     }
     if job.stopped {
-        return Some("is of a job that a signal stopped. Record one that ends by itself, or use `attach --duration`".to_owned());
+        return Some("is of a job that a signal stopped. Record one that ends by itself, or use `--duration`".to_owned());
     }
     if job.failed {
         return Some(

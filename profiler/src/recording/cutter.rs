@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use super::carried::Carried;
 use super::excerpt::Excerpt;
+use super::part::Part;
 use super::reader::Chunks;
-use super::records::{Batch, Coverage, OffPeriod, TaskChange};
+use super::records::{Batch, Coverage, End, OffPeriod, Start, TaskChange};
 use super::ring::Ring;
 
 const SECOND: u64 = 1_000_000_000;
@@ -27,6 +28,7 @@ const MOST_LASTING_RECORDS: usize = 2_000_000;
 /// Each excerpt has the threads of the one before, in the same order.
 #[derive(Default)]
 pub struct Cutter {
+    wanted: Part,
     /// In order: stretches whose turns and disk requests are not wanted.
     left_out: Vec<Range<u64>>,
     lasting: Batch,
@@ -46,11 +48,39 @@ pub struct Cutter {
 }
 
 impl Cutter {
+    pub fn of(wanted: Part) -> Self {
+        Self {
+            wanted,
+            ..Self::default()
+        }
+    }
+
+    fn part(&self) -> Range<u64> {
+        let start = self.lasting.starts.first();
+        start.map_or(0..u64::MAX, |start| self.wanted.within(start))
+    }
+
     /// Cuts a file into excerpts of about `usual_bytes`, one for each call. The last has all the rest.
     pub fn next(&mut self, chunks: &mut Chunks<impl Read>, usual_bytes: usize) -> Excerpt {
-        let mut excerpt = loop {
-            let Some(chunk) = chunks.next() else {
-                break std::mem::take(self).finish(u64::MAX);
+        loop {
+            let mut excerpt = self.next_of_whole(chunks, usual_bytes);
+            let part = excerpt.part.clone();
+            if excerpt.focus.end > part.start || excerpt.is_last() {
+                let start = excerpt.records.starts.first();
+                excerpt.known_from = excerpt.known_from.max(start.map_or(0, Start::known_from));
+                excerpt.focus.start = excerpt.focus.start.max(part.start).min(excerpt.focus.end);
+                excerpt.skipped_bytes = chunks.skipped_bytes;
+                return excerpt;
+            }
+        }
+    }
+
+    fn next_of_whole(&mut self, chunks: &mut Chunks<impl Read>, usual_bytes: usize) -> Excerpt {
+        loop {
+            let end = self.part().end;
+            let chunk = (self.time <= end.saturating_add(MARGIN_NS)).then(|| chunks.next());
+            let Some(chunk) = chunk.flatten() else {
+                break std::mem::take(self).finish_part();
             };
             self.add(chunk);
             let began = self
@@ -60,7 +90,7 @@ impl Cutter {
                 .max(self.focus_from);
             let margin = MARGIN_NS.min(self.time.saturating_sub(began) / 3);
             let to = self.time - margin;
-            if !self.lasting.ends.is_empty() {
+            if !self.lasting.ends.is_empty() || to >= end {
                 // The rest belongs to the last excerpt.
             } else if self.bytes >= MOST_BYTES && margin > 0 {
                 break self.cut(to, to);
@@ -68,9 +98,24 @@ impl Cutter {
                 let off_periods = self.recent.iter().flat_map(|(_, chunk)| &chunk.off_periods);
                 break self.cut(to, OffPeriod::needed_from(off_periods, to).min(to - margin));
             }
-        };
-        excerpt.skipped_bytes = chunks.skipped_bytes;
-        excerpt
+        }
+    }
+
+    /// A part that ends before its recording does is like a recording that was stopped then.
+    fn finish_part(mut self) -> Excerpt {
+        let end = self.part().end;
+        let recorded_until = self.lasting.ends.first().map_or(self.time, |end| end.time);
+        if end < recorded_until {
+            self.lasting.ends = vec![End {
+                time: end,
+                goes_on: true,
+                ..End::default()
+            }];
+        } else {
+            self.wanted.to = None;
+        }
+        let end = self.part().end;
+        self.finish(end)
     }
 
     /// Cuts from a ring no more than it takes to explain `focus`.
@@ -200,12 +245,14 @@ impl Cutter {
         self.new_bytes = 0;
         Excerpt {
             focus: std::mem::replace(&mut self.focus_from, to)..to,
+            part: self.part(),
             known_from,
             ..records.into()
         }
     }
 
     fn finish(self, to: u64) -> Excerpt {
+        let part = self.part();
         let mut records = self.carried.records();
         records.reserve_for(self.recent.iter().map(|(_, chunk)| chunk));
         for (_, chunk) in self.recent {
@@ -214,6 +261,7 @@ impl Cutter {
         records.append(self.lasting);
         Excerpt {
             focus: self.focus_from..to,
+            part,
             known_from: self.known_from,
             left_out: self.left_out,
             ..records.into()

@@ -12,6 +12,8 @@ pub struct Excerpt {
     pub skipped_bytes: u64,
     /// The time that it answers for.
     pub focus: Range<u64>,
+    /// The time that all the excerpts answer for.
+    pub part: Range<u64>,
     /// Of what came before, it has only the records that still matter.
     pub known_from: u64,
     /// In order: stretches without the threads' turns, which nothing in the focus depends on.
@@ -20,7 +22,7 @@ pub struct Excerpt {
 
 impl Excerpt {
     pub fn is_last(&self) -> bool {
-        self.focus.end == u64::MAX
+        self.focus.end == self.part.end
     }
 }
 
@@ -30,6 +32,7 @@ impl From<Batch> for Excerpt {
             records,
             skipped_bytes: 0,
             focus: 0..u64::MAX,
+            part: 0..u64::MAX,
             known_from: 0,
             left_out: Vec::new(),
         }

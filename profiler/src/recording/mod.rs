@@ -3,7 +3,9 @@
 mod carried;
 mod chunk;
 mod cutter;
+mod delay;
 mod excerpt;
+mod part;
 mod reader;
 mod recent_marks;
 mod records;
@@ -14,7 +16,9 @@ mod tests;
 mod writer;
 
 pub use cutter::{Cutter, USUAL_EXCERPT_BYTES};
+pub use delay::Delay;
 pub use excerpt::Excerpt;
+pub use part::Part;
 pub use reader::{Chunks, is_recording};
 pub use records::*;
 pub use ring::{Ring, UNUSED_IDS_LAST};

@@ -19,9 +19,46 @@ const EXCERPTS_AT_ONCE: usize = 2;
 
 /// `next_excerpt` is asked until it gives the last. With a grain, there is a picture too.
 pub fn analyse(
-    mut next_excerpt: impl FnMut() -> Excerpt,
+    next_excerpt: impl FnMut() -> Excerpt,
     grain: Option<Grain>,
 ) -> (Report, Option<Picture>) {
+    add_up(next_excerpt, grain, |topology, mut whole, states| {
+        let Findings {
+            gpus,
+            lost_time,
+            warnings,
+        } = Findings::of(topology, &mut whole);
+        let picture = grain.map(|grain| picture::draw(topology, &whole, &gpus, states, grain));
+        let (job, capture) = (
+            Job::of(topology.timeline, &whole),
+            Capture::of(topology.timeline, &whole, warnings),
+        );
+        (Report::new(job, capture, gpus, lost_time), picture)
+    })
+}
+
+/// The start of the first step and the end of each, in nanoseconds since the recording's start. They are those
+/// of the first device that has steps.
+pub fn step_edges(next_excerpt: impl FnMut() -> Excerpt) -> Vec<u64> {
+    add_up(next_excerpt, None, |topology, whole, _| {
+        let device = whole.devices.values().find(|each| each.steps.count() > 0);
+        let edges = device.into_iter().flat_map(|device| {
+            let ends = device.steps.steps.iter().map(|step| step.end);
+            // A step belongs to the part that holds its end.
+            std::iter::once(device.window.start).chain(ends.map(|end| end + 1))
+        });
+        edges
+            .map(|edge| (edge - topology.timeline.extent.start).max(0) as u64)
+            .collect()
+    })
+}
+
+/// `finish` gets the last excerpt, which can name what all of them found.
+fn add_up<T>(
+    mut next_excerpt: impl FnMut() -> Excerpt,
+    grain: Option<Grain>,
+    finish: impl FnOnce(&Topology, Totals, ThreadStates) -> T,
+) -> T {
     let keep = match grain {
         None => Keep::Report,
         Some(Grain::Page(_)) => Keep::Pieces,
@@ -57,16 +94,5 @@ pub fn analyse(
     let timeline = &Timeline::new(&last);
     let topology = &Topology::of(timeline, true);
     add(sum_up(topology));
-
-    let Findings {
-        gpus,
-        lost_time,
-        warnings,
-    } = Findings::of(topology, &mut whole);
-    let picture = grain.map(|grain| picture::draw(topology, &whole, &gpus, states, grain));
-    let (job, capture) = (
-        Job::of(timeline, &whole),
-        Capture::of(timeline, &whole, warnings),
-    );
-    (Report::new(job, capture, gpus, lost_time), picture)
+    finish(topology, whole, states)
 }

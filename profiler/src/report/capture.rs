@@ -15,6 +15,8 @@ pub struct Job {
     pub command: Vec<String>,
     pub host: String,
     pub attached: bool,
+    /// How much of the recording's beginning the report leaves out, by `--delay`, `--from` or `--steps`.
+    pub skipped_s: f64,
     pub duration_s: f64,
     pub exit_status: Option<u32>,
     /// By its exit status, or by how its trainer ended.
@@ -32,6 +34,7 @@ impl Job {
             command: job.command.clone(),
             host: job.host.clone(),
             attached: !timeline.observed.job_start,
+            skipped_s: seconds(timeline.asked_from - timeline.extent.start),
             duration_s: seconds(timeline.recorded().len()),
             exit_status: job.exit_status,
             failed: job.has_failed() || devices.any(|device| device.has_failed(timeline)),
@@ -72,6 +75,8 @@ fn frameworks_in(timeline: &Timeline) -> BTreeSet<String> {
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(!default))]
 pub struct Capture {
     pub mode: Mode,
+    /// In `procfs` mode, a library in the job saw its launches, marks and slow calls.
+    pub preload: bool,
     pub device: String,
     pub lost_events: u64,
     /// The threads' time in storms of events that were not recorded one by one.
@@ -129,6 +134,7 @@ impl Capture {
             } else {
                 Mode::Procfs
             },
+            preload: !observed.switches && observed.marks,
             device: if observed.gpus { "gpu" } else { "cpu" }.to_owned(),
             lost_events: timeline.lost_events(),
             shed_s: seconds(totals.shed),
@@ -145,6 +151,9 @@ impl Capture {
 
     /// The whole is as weak as its weakest part.
     pub fn add(&mut self, other: Self) {
+        let is_only_sampled = |it: &Self| it.mode == Mode::Procfs && !it.preload;
+        self.preload =
+            (self.preload || other.preload) && !is_only_sampled(self) && !is_only_sampled(&other);
         self.mode = self.mode.max(other.mode);
         self.lost_events = self.lost_events.saturating_add(other.lost_events);
         self.truncated |= other.truncated;

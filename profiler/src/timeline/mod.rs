@@ -59,6 +59,8 @@ pub struct Timeline<'a> {
     pub left_out: Vec<Span>,
     /// The time to be answered for, which has no bounds in a whole recording.
     pub focus: Span,
+    /// Of the time that all the excerpts answer for. Only a delay or a range puts it after the recording's start.
+    pub asked_from: Nanos,
     /// No excerpt comes after it.
     pub is_last: bool,
     pub off_periods: Vec<ProbesOff>,
@@ -109,12 +111,13 @@ impl<'a> Timeline<'a> {
             left_out: Span::union(left_out.map(|each| Span::new(time(each.start), time(each.end)))),
             focus: Span::new(
                 time(excerpt.focus.start),
-                if excerpt.is_last() {
+                if excerpt.focus.end == u64::MAX {
                     Nanos::MAX
                 } else {
                     time(excerpt.focus.end)
                 },
             ),
+            asked_from: start.max(time(excerpt.part.start)),
             is_last: excerpt.is_last() || !records.ends.is_empty(),
             off_periods,
             lossy: Span::union(losses.map(|loss| Span::new(time(loss.from), time(loss.to)))),
@@ -123,9 +126,9 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// From the start of the job, or of the recording, to its end.
+    /// From the start of the job, or of the part that is asked about, to its end.
     pub fn recorded(&self) -> Span {
-        Span::new(self.extent.start, self.job.end.unwrap_or(self.extent.end))
+        Span::new(self.asked_from, self.job.end.unwrap_or(self.extent.end))
     }
 
     pub fn is_truncated(&self) -> bool {
@@ -137,6 +140,9 @@ impl<'a> Timeline<'a> {
 
     pub fn lost_events(&self) -> u64 {
         let losses = self.records.losses.iter();
+        let losses = losses.filter(|loss| {
+            time(loss.to) >= self.asked_from || self.asked_from == self.extent.start
+        });
         losses.fold(0, |sum, loss| sum.saturating_add(loss.events))
     }
 

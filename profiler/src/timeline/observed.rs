@@ -41,8 +41,9 @@ pub(super) fn of(records: &Batch) -> (Observed, Job) {
     let observed = Observed {
         switches: has_probes,
         disk_requests: has_probes,
-        cuda_calls: has_probes,
-        marks: has_probes,
+        // The library may not have reached the process that uses the GPU.
+        cuda_calls: has_probes || !records.cuda_probes.is_empty(),
+        marks: has_probes || start.preloaded,
         gpus: !start.on_cpu,
         job_start: !start.attached,
     };
@@ -51,7 +52,9 @@ pub(super) fn of(records: &Batch) -> (Observed, Job) {
         host: start.host,
         steps: start.steps,
         end: end.map(|end| time(end.time)),
-        exit_status: end.filter(|_| !start.attached).map(|end| end.exit_status),
+        exit_status: end
+            .filter(|end| !start.attached && !end.goes_on)
+            .map(|end| end.exit_status),
         was_stopped: end.is_some_and(|end| end.stopped),
     };
     (observed, job)

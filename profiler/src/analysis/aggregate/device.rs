@@ -173,8 +173,7 @@ impl DeviceTotals {
             };
             totals.savings = match totals.method {
                 Method::Unmeasured => Savings::of_pause(&totals.causes),
-                _ if totals.has_wakers(timeline) => Savings::of(&run, &totals.causes),
-                _ => Savings::default(),
+                _ => Savings::of(&run, &totals.causes),
             };
         }
         Some(totals)
@@ -238,14 +237,14 @@ impl DeviceTotals {
         })
     }
 
-    /// Whether gaps were seen and followed from waker to waker. Otherwise only a cause's family is sure.
-    pub fn has_wakers(&self, timeline: &Timeline) -> bool {
-        timeline.observed.switches && self.method != Method::NvmlAlone
+    /// Whether each gap was seen, with the marks around it. Otherwise only a cause's family is sure.
+    pub fn has_gaps(&self, timeline: &Timeline) -> bool {
+        timeline.observed.marks && self.method != Method::NvmlAlone
     }
 
     pub fn startup_span(&self, timeline: &Timeline) -> Span {
         let start = if timeline.observed.job_start {
-            timeline.extent.start
+            timeline.asked_from.min(self.window.start)
         } else {
             self.window.start
         };

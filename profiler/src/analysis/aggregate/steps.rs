@@ -6,11 +6,12 @@ use super::intervals::Intervals;
 use super::sums::add_up;
 use crate::analysis::classify::Cause;
 use crate::analysis::steps::{Part, Schedule, StepSource};
-use crate::recording::Call;
+use crate::recording::{Call, Mark, MarkKind};
 use crate::timeline::{Nanos, Span, Timeline, seconds, time};
 
 #[derive(Clone, Copy)]
 pub struct Timed {
+    pub end: Nanos,
     pub seconds: f32,
     pub idle_s: f32,
 }
@@ -25,6 +26,8 @@ pub struct StepTotals {
     pub part_idle_s: BTreeMap<Part, f64>,
     /// The bytes sent to the GPU during the steps whose copies were all seen, and how many those were.
     pub copied: (f64, usize),
+    /// The samples that `whyidle.step()` was given, and in how many steps.
+    pub samples: (f64, usize),
     /// The seconds of each by its start, and its batches unless the recording cut it short.
     pub evaluations: BTreeMap<Nanos, (f64, Option<usize>)>,
     pub evaluation_idle_s: BTreeMap<Cause, f64>,
@@ -41,12 +44,14 @@ impl StepTotals {
         let mut totals = Self {
             source: schedule.source,
             copied: copied(timeline, schedule),
+            samples: samples(timeline, schedule),
             ..Self::default()
         };
         let evaluations: Vec<_> = schedule.evaluations.iter().map(|each| each.span).collect();
         for step in &schedule.steps {
             let training = step.span.without(&evaluations).into_iter();
             totals.steps.push(Timed {
+                end: step.span.end,
                 seconds: seconds(step.span.len() - step.evaluating) as f32,
                 idle_s: training.map(|span| intervals.idle_s(span)).sum::<f64>() as f32,
             });
@@ -98,6 +103,10 @@ impl StepTotals {
                 self.copied.0 + later.copied.0,
                 self.copied.1 + later.copied.1,
             );
+            self.samples = (
+                self.samples.0 + later.samples.0,
+                self.samples.1 + later.samples.1,
+            );
             for (start, (seconds, batches)) in later.evaluations {
                 let known = self.evaluations.entry(start).or_default();
                 *known = (known.0 + seconds, batches);
@@ -111,6 +120,26 @@ impl StepTotals {
             .values()
             .fold(0.0, |sum, each| sum + each.0)
     }
+}
+
+fn samples(timeline: &Timeline, schedule: &Schedule) -> (f64, usize) {
+    let counts = |mark: &Mark| mark.kind() == MarkKind::Step && mark.samples > 0;
+    let marks = schedule
+        .thread
+        .map(|thread| timeline.marks.outermost(thread, counts));
+    let ends_one = |end| {
+        schedule
+            .steps
+            .binary_search_by_key(&end, |step| step.span.end)
+            .is_ok()
+    };
+    let counted = marks
+        .into_iter()
+        .flatten()
+        .filter(|mark| ends_one(mark.span.end));
+    counted.fold((0.0, 0), |(sum, steps), mark| {
+        (sum + mark.record.samples as f64, steps + 1)
+    })
 }
 
 fn copied(timeline: &Timeline, schedule: &Schedule) -> (f64, usize) {

@@ -40,7 +40,7 @@ pub fn report(
             .iter()
             .map(|each| (each.cause, each.seconds))
             .collect();
-        Verdict::of(&causes, window_s, !device.has_wakers(timeline))
+        Verdict::of(&causes, window_s, !device.has_gaps(timeline))
     } else {
         Verdict::Starved(Cause::Unknown)
     };
@@ -49,7 +49,7 @@ pub fn report(
     let loaders = loaders::of(timeline, device);
     // What a hung job would gain is not a factor.
     let can_judge = can_judge && hang.is_none();
-    if is_whole && can_judge && verdict != Verdict::Healthy && device.has_wakers(timeline) {
+    if is_whole && can_judge && verdict != Verdict::Healthy {
         forecasts = Forecaster(device).forecasts(&causes);
         advice = advice::advise(topology, Forecaster(device), &causes, &loaders);
     }

@@ -41,7 +41,7 @@ pub struct Steps {
     pub batches_per_step: Option<usize>,
     /// From the host to the GPU.
     pub copied_bytes_per_step: Option<f64>,
-    /// As the user gave it.
+    /// As the user gave it, or the mean of what the job gave `whyidle.step()`.
     pub samples_per_step: Option<u64>,
     pub samples_per_s: Option<f64>,
     /// They add up to `mean_s`. A part that has no marks is left out.
@@ -73,7 +73,12 @@ pub struct EvaluationReport {
 pub fn summarise(totals: &StepTotals, hints: &StepHints) -> Option<Steps> {
     // The samples are those of the step that the user meant.
     let is_meant = hints.name.is_none() || totals.source == Some(StepSource::Mark);
-    let samples_per_step = hints.samples.filter(|_| is_meant);
+    let marked = (totals.samples.1 > 0).then(|| totals.samples.0 / totals.samples.1 as f64);
+    let samples = hints
+        .samples
+        .filter(|_| is_meant)
+        .map(|given| given as f64)
+        .or(marked);
     let steps = &totals.steps;
     let lengths: Vec<_> = steps.iter().map(|step| f64::from(step.seconds)).collect();
     let nanos = lengths.iter().map(|each| (each * SECOND as f64) as Nanos);
@@ -96,8 +101,8 @@ pub fn summarise(totals: &StepTotals, hints: &StepHints) -> Option<Steps> {
             .filter(|&count| count > 0),
         copied_bytes_per_step: (totals.copied.1 > 0)
             .then(|| totals.copied.0 / totals.copied.1 as f64),
-        samples_per_step,
-        samples_per_s: samples_per_step.map(|samples| samples as f64 / mean_s),
+        samples_per_step: samples.map(|samples| samples.round() as u64),
+        samples_per_s: samples.map(|samples| samples / mean_s),
         parts: parts(totals),
     })
 }

@@ -21,6 +21,10 @@ pub fn about_recording(timeline: &Timeline, shed: Nanos) -> Vec<String> {
             "the recording is cut short; this report covers its first {kept}"
         ));
     }
+    if timeline.recorded().is_empty() && timeline.asked_from > timeline.extent.start {
+        warnings
+            .push("the job ended before `--delay` was over, so nothing was recorded".to_owned());
+    }
     if timeline.skipped_bytes > 0 {
         let bytes = timeline.skipped_bytes;
         warnings.push(format!(
@@ -77,8 +81,8 @@ fn about_idle_time(timeline: &Timeline, device: &DeviceTotals) -> Vec<String> {
         Method::ProbesAlone => warnings.push(
             "NVML gave no utilisation, so idle time comes from the job's CUDA calls alone and may miss short gaps between kernels. Run `whyidle doctor`".to_owned(),
         ),
-        Method::NvmlAlone if timeline.observed.cuda_calls => warnings.push(
-            "the CUDA probes were silent, so causes are inferred from the threads' states and only their family is sure. Either the job launched nothing, or it reaches the driver through functions that whyidle does not probe".to_owned(),
+        Method::NvmlAlone if timeline.observed.marks => warnings.push(
+            "the CUDA probes were silent, so causes are inferred from the threads' states and only their family is sure. Either the job launched nothing, or it reaches the driver through functions that whyidle does not probe, or it dropped a preloaded library from LD_PRELOAD".to_owned(),
         ),
         Method::QueueFittedToNvml | Method::NvmlAlone if device.sums.without_nvml > sizeable.max(SECOND) => {
             warnings.push(format!("NVML gave no reading for {} of the run", span(device.sums.without_nvml)));
@@ -135,7 +139,7 @@ fn about_steps(timeline: &Timeline, gpu: &GpuReport, totals: &Totals) -> Vec<Str
             .map(|name| format!("`{name}`"))
             .collect();
         let remedy = match names.join(", ") {
-            _ if !timeline.observed.marks => "Ranges are seen only with the eBPF probes".to_owned(),
+            _ if !timeline.observed.marks => "Ranges are seen only with the eBPF probes or the preloaded library; `whyidle.step()` is always seen".to_owned(),
             none if none.is_empty() => {
                 format!("Put `with torch.profiler.record_function(\"{name}\"):` around the step")
             }

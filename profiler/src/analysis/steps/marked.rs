@@ -51,7 +51,7 @@ fn of_thread(timeline: &Timeline, mut trace: Trace, launches: &[Launch]) -> Opti
     // The step in which whyidle attached was not seen from its start.
     let was_running = timeline.predates_recording(trace.thread);
     let opens = usual
-        .first_start(&trace, source, *edges.first()?)
+        .first_start(&trace, *edges.first()?)
         .filter(|_| !was_running);
     edges.splice(..0, opens);
     let mut schedule = Schedule {
@@ -166,10 +166,10 @@ impl UsualStep {
     }
 
     /// Waiting for the very first batch is start-up: it holds the starting of the workers.
-    fn first_start(&self, trace: &Trace, source: StepSource, end: Nanos) -> Option<Nanos> {
+    fn first_start(&self, trace: &Trace, end: Nanos) -> Option<Nanos> {
         let before = Span::new(0, end);
-        if source == StepSource::Mark {
-            return Some(trace.named.first()?.start);
+        if let Some(range) = trace.named.first().filter(|range| !range.is_empty()) {
+            return Some(range.start);
         }
         let leading = trace.leading_fetches(before);
         let own = leading.get(leading.len().saturating_sub(self.leading_fetches));

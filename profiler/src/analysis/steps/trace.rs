@@ -14,7 +14,7 @@ pub struct Trace<'a> {
     pub optimizer_steps: Vec<Marked<'a>>,
     /// With the clearing of gradients.
     pub optimizing: Vec<Span>,
-    /// The finished ranges that the user calls a step.
+    /// The finished ranges that the user calls a step, or else the moments of `whyidle.step()`.
     pub named: Vec<Span>,
     pub ranges_off: &'a [Span],
     pub backward_off: &'a [Span],
@@ -31,7 +31,12 @@ impl<'a> Trace<'a> {
         let (marks, process) = (&timeline.marks, timeline.threads[thread].process);
         let spans = |marks: Vec<Marked>| marks.iter().map(|mark| mark.span).collect();
         let step = timeline.job.steps.name.as_deref().unwrap_or_default();
-        let is_work = |mark: &Mark| matches!(mark.kind(), MarkKind::Range | MarkKind::Backward);
+        let is_work = |mark: &Mark| {
+            matches!(
+                mark.kind(),
+                MarkKind::Range | MarkKind::Backward | MarkKind::Step
+            )
+        };
         let finished = marks.outermost(thread, |mark| is_work(mark) && !mark.unfinished);
         let mut optimizer_steps =
             marks.outermost(thread, |mark| is_optimizer_step(mark) && !mark.unfinished);
@@ -68,7 +73,10 @@ impl<'a> Trace<'a> {
                     Some(Range::OptimizerStep | Range::ZeroGrad)
                 )
             })),
-            named: spans(marks.outermost(thread, |mark| mark.is_called(step) && !mark.unfinished)),
+            named: spans(marks.outermost(thread, |mark| match step {
+                "" => mark.kind() == MarkKind::Step,
+                name => mark.is_called(name) && !mark.unfinished,
+            })),
             ranges_off: marks.of_process(process, MarkKind::RangesOff),
             backward_off: marks.of_process(process, MarkKind::BackwardOff),
             last_progress: finished.last().map_or(0, |last| last.span.end),

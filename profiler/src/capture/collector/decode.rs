@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use aya::maps::{MapData, PerCpuArray};
 use bytemuck::Pod;
 
-use super::cuda_symbols::Symbol;
 use super::duty_cycle::Hits;
 use super::kernel_stacks::KernelStacks;
-use super::marks::Marks;
 use super::uprobes::Attacher;
+use crate::capture::cuda_symbols::Symbol;
+use crate::capture::marks::Marks;
 use crate::capture::places::Places;
 use crate::capture::selection::parent_of;
 use crate::capture::syscalls::Syscalls;
@@ -318,10 +318,7 @@ impl Decoder {
         };
         if event.tag == tag::CUDA_CALL {
             self.cuda_users.insert(event.pid);
-            call.set_call(symbol.call());
-            call.stream = symbol.stream(event.stream, event.tid);
-            call.function = symbol.subject(event.args);
-            call.bytes = symbol.bytes(event.args);
+            symbol.describe(&mut call, event.stream, event.args);
         }
         batch.cuda_calls.push(call);
     }

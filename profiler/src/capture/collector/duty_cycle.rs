@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use super::cuda_symbols::Symbols;
-use super::marks::Pace;
+use crate::capture::cuda_symbols::Symbols;
+use crate::capture::marks::Pace;
 
 /// Of one CPU, for each process's traps. A job can lose two or three times what they take.
 const BUDGET: f64 = 0.002;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::marks::Pace;
+use crate::capture::marks::Pace;
 
 /// Of one CPU. Ordinary training stays far below it.
 const FLOOD: f64 = 0.005;

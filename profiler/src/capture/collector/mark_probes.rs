@@ -8,11 +8,11 @@ use anyhow::Result;
 
 use super::flood::Flood;
 use super::mapped_file::{FileId, MappedFile};
-use super::marks::MarkHits;
 use super::torch_symbols::{self, Points};
 use super::trap_cost::TrapCosts;
 use super::uprobe_programs::{self, Handle, UprobePrograms};
 use crate::capture::mappings::{self, Mapping};
+use crate::capture::marks::MarkHits;
 use crate::capture::wire::point;
 use crate::capture::{Detail, now};
 use crate::recording::{Batch, Mark, MarkKind};

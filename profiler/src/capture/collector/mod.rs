@@ -5,7 +5,7 @@
 mod btf;
 mod bulk_uprobe;
 mod census;
-mod cuda_symbols;
+mod cuda_offsets;
 mod decode;
 mod duty_cycle;
 mod flood;
@@ -14,7 +14,6 @@ mod kernel_stacks;
 mod layout;
 mod mapped_file;
 mod mark_probes;
-mod marks;
 mod object;
 mod outside_wakers;
 mod probed;

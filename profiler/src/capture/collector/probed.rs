@@ -7,13 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::cuda_symbols::{self, Symbol, Symbols};
+use super::cuda_offsets;
 use super::duty_cycle::{Charge, Hits, OnPeriod};
 use super::mapped_file::{FileId, MappedFile};
-use super::marks::Pace;
 use super::trap_cost::TrapCosts;
 use super::uprobe_programs::{self, Link, UprobePrograms};
+use crate::capture::cuda_symbols::{Symbol, Symbols};
 use crate::capture::mappings::Mapping;
+use crate::capture::marks::Pace;
 use crate::capture::now;
 use crate::recording::{Batch, CudaProbe, OffPeriod};
 
@@ -97,7 +98,7 @@ impl Probed {
         library.symbols = match known.entry(library.file.id) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => new
-                .insert(cuda_symbols::locate(&library.file.open()?)?)
+                .insert(cuda_offsets::locate(&library.file.open()?)?)
                 .clone(),
         };
         library.attach_missing(probes, self.pid)?;

@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use super::cuda_symbols::Symbol;
 use super::uprobe_programs::{self, Link, UprobePrograms};
+use crate::capture::cuda_symbols::Symbol;
 use crate::capture::mappings;
 
 const ROUNDS: usize = 9;

@@ -11,8 +11,8 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
 use super::bulk_uprobe::BulkUprobe;
-use super::cuda_symbols::{Symbol, Symbols};
 use super::object::{OBJECT, program};
+use crate::capture::cuda_symbols::{Symbol, Symbols};
 use crate::capture::link::ONE_BY_ONE_VARIABLE;
 
 const ON_CALL: &str = "cuda_call";

@@ -11,10 +11,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::duty_cycle::Hits;
 use super::mark_probes::{MarkProbes, TorchLibraries};
-use super::marks::MarkHits;
 use super::probed::{Libraries, Probed};
 use super::trap_cost::TrapCosts;
 use super::uprobe_programs::UprobePrograms;
+use crate::capture::marks::MarkHits;
 use crate::capture::{Detail, mappings, now};
 use crate::recording::{Batch, Cost};
 

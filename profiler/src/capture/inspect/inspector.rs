@@ -24,6 +24,9 @@ pub trait Inspector {
     /// Gives the time until it wants to sample again.
     fn sample(&mut self, family: &Family, found: &mut Batch) -> Duration;
 
+    /// The recording is about to end.
+    fn finish(&mut self, _family: &Family, _found: &mut Batch) {}
+
     /// Forgets the ids that it has not used since the last call.
     fn age(&mut self) {}
 }

@@ -20,6 +20,7 @@ mod python_syntax;
 mod rights;
 mod silence;
 mod sources;
+mod step_marks;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
@@ -44,6 +45,7 @@ pub struct Inspectors {
     python: SyncSender<News>,
     host: SyncSender<News>,
     native: SyncSender<News>,
+    steps: SyncSender<News>,
     silence: Silence,
     /// Closes when every thread has ended.
     running: mpsc::Receiver<()>,
@@ -71,6 +73,7 @@ impl Inspectors {
             native: start(Box::new(move || {
                 Box::new(native::Symbols::new(namer, is_past_start_up))
             })),
+            steps: start(Box::new(|| Box::new(step_marks::StepMarks::new()))),
             silence: Silence::default(),
             running,
             is_endless: false,
@@ -95,6 +98,7 @@ impl Inspectors {
         }
         if !news.tasks.is_empty() {
             let _ = self.host.try_send(news.clone());
+            let _ = self.steps.try_send(news.clone());
         }
         news.cpu_samples = std::mem::take(&mut batch.cpu_samples);
         if !news.tasks.is_empty() || !news.cpu_samples.is_empty() || news.has_used_cuda {
@@ -103,7 +107,7 @@ impl Inspectors {
     }
 
     pub async fn stop(mut self) {
-        drop((self.python, self.host, self.native));
+        drop((self.python, self.host, self.native, self.steps));
         let _ = tokio::time::timeout(STOP_PATIENCE, self.running.recv()).await;
     }
 }
@@ -130,7 +134,10 @@ fn serve(inspector: &mut dyn Inspector, incoming: &Receiver<News>, batches: &mps
                 inspector.learn(&news, &family, &mut found);
             }
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return drop(batches.blocking_send(found)),
+            Err(RecvTimeoutError::Disconnected) => {
+                inspector.finish(&family, &mut found);
+                return drop(batches.blocking_send(found));
+            }
         }
         if Instant::now() >= next_sample {
             let pause = inspector.sample(&family, &mut found);

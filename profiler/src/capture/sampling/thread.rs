@@ -12,7 +12,7 @@ use crate::capture::{now, text_of};
 use crate::recording::{Batch, Change, State, TaskChange, Turn};
 
 /// A longer wait is written in parts, so that little is lost if whyidle is killed.
-const LONGEST_TURN_NS: u64 = 500_000_000;
+pub const LONGEST_TURN_NS: u64 = 500_000_000;
 /// The kernel adds to a thread's queueing time only once it runs again.
 const LONGEST_UNEXPLAINED_NS: u64 = 30_000_000;
 
@@ -24,11 +24,14 @@ struct Totals {
 }
 
 pub struct Thread {
-    pid: u32,
+    pub pid: u32,
     tid: u32,
     folder: PathBuf,
-    /// Held open, so that it fails rather than describes another thread with the same id.
-    statistics: File,
+    /// Held open, so that it fails rather than describes another thread with the same id. gVisor has none.
+    statistics: Option<File>,
+    sampled_at: u64,
+    /// Not yet taken.
+    pub turns: Vec<Turn>,
     name: String,
     /// Where its code is, which changes with exec.
     image: String,
@@ -58,7 +61,9 @@ impl Thread {
         let mut thread = Self {
             pid,
             tid,
-            statistics: File::open(folder.join("schedstat")).ok()?,
+            statistics: File::open(folder.join("schedstat")).ok(),
+            sampled_at: now(),
+            turns: Vec::new(),
             folder,
             name: String::new(),
             image: String::new(),
@@ -89,6 +94,7 @@ impl Thread {
     /// Gives nothing once the thread is gone.
     pub fn sample(&mut self, waits: &mut Waits, batch: &mut Batch) -> Option<()> {
         let (totals, time) = (self.read_totals()?, now());
+        self.sampled_at = time;
         if totals == self.totals
             && self
                 .wait
@@ -117,12 +123,12 @@ impl Thread {
         if self.wait.is_some() {
             let before = if next_wait.is_some() { rest / 2 } else { rest };
             self.prolong_wait(before);
-            self.end_wait(batch);
+            self.end_wait();
             rest -= before;
         } else if next_wait.is_none() && rest > LONGEST_UNEXPLAINED_NS && running == 0 {
             (queued, self.queued_in_advance) = (queued + rest, rest);
         }
-        self.add_work(running, queued, batch);
+        self.add_work(running, queued);
         if let Some(wait) = next_wait {
             self.wait = Some(Turn {
                 tid: self.tid,
@@ -135,7 +141,7 @@ impl Thread {
         Some(())
     }
 
-    fn add_work(&mut self, running_ns: u64, queued_ns: u64, batch: &mut Batch) {
+    fn add_work(&mut self, running_ns: u64, queued_ns: u64) {
         if running_ns + queued_ns == 0 {
             return;
         }
@@ -143,7 +149,7 @@ impl Thread {
         self.bytes = self.read_bytes();
         let [bytes_read, bytes_written, bytes_fetched] =
             [0, 1, 2].map(|kind| self.bytes[kind].saturating_sub(before[kind]));
-        batch.turns.push(Turn {
+        self.turns.push(Turn {
             tid: self.tid,
             pid: self.pid,
             start: self.written_until,
@@ -165,12 +171,12 @@ impl Thread {
         }
     }
 
-    pub fn end_wait(&mut self, batch: &mut Batch) {
-        batch.turns.extend(self.wait.take());
+    pub fn end_wait(&mut self) {
+        self.turns.extend(self.wait.take());
     }
 
     pub fn leave(&mut self, batch: &mut Batch) {
-        self.end_wait(batch);
+        self.end_wait();
         batch.tasks.push(self.change(Change::Exit));
     }
 
@@ -187,8 +193,17 @@ impl Thread {
     }
 
     fn read_totals(&self) -> Option<Totals> {
+        let Some(statistics) = &self.statistics else {
+            // The state that it is in stands for the time since the last sample.
+            let elapsed = now().saturating_sub(self.sampled_at);
+            return Some(Totals {
+                running: self.totals.running + u64::from(self.stat()?.state == b'R') * elapsed,
+                queued: 0,
+                turns: self.totals.turns + 1,
+            });
+        };
         let mut text = [0; 80];
-        let length = self.statistics.read_at(&mut text, 0).ok()?;
+        let length = statistics.read_at(&mut text, 0).ok()?;
         let mut numbers = str::from_utf8(&text[..length]).ok()?.split_whitespace();
         let mut next = || numbers.next()?.parse().ok();
         Some(Totals {

@@ -1,6 +1,6 @@
 //! What a blocked thread waits for, as far as `/proc` shows it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -9,12 +9,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use procfs::net::TcpState;
 use procfs::process::Process;
 
 use crate::capture::places::Places;
+use crate::capture::preload::{Object, SlowCall};
 use crate::capture::syscalls::Syscalls;
 use crate::capture::text_of;
-use crate::capture::wire::arguments::{DESCRIPTOR, FUTEX, PATH, POLL, PPOLL, SELECT};
+use crate::capture::wire::arguments::{DESCRIPTOR, EPOLL, FUTEX, PATH, POLL, PPOLL, SELECT};
 use crate::recording::{self, Batch, KernelStack, Operation, Peer, State, Target, Turn};
 
 const MOST_REMEMBERED_FILES: usize = 32_768;
@@ -50,6 +52,9 @@ pub struct Waits {
     files: HashSet<u64>,
     functions: HashMap<String, u32>,
     peer: Option<(Instant, u64)>,
+    /// By inode, as of then.
+    listening: HashSet<u64>,
+    peers: HashSet<u64>,
 }
 
 impl Waits {
@@ -89,6 +94,39 @@ impl Waits {
         turn
     }
 
+    pub fn describe_call(&mut self, call: &SlowCall, batch: &mut Batch) -> Turn {
+        let mut turn = Turn {
+            tid: call.tid,
+            pid: call.pid,
+            start: call.start,
+            blocked_ns: call.duration_ns,
+            state: State::Sleeping.into(),
+            operation: call.operation.into(),
+            ..Turn::default()
+        };
+        match &call.object {
+            Object::Path(path) if path.as_os_str().is_empty() => {}
+            Object::Path(path) if path.is_relative() && !path.to_string_lossy().contains(":[") => {
+                let folder =
+                    std::fs::read_link(format!("/proc/{}/cwd", call.pid)).unwrap_or_default();
+                self.describe_object(call.pid, &folder.join(path), &mut turn, batch);
+            }
+            Object::Path(path) => self.describe_object(call.pid, path, &mut turn, batch),
+            Object::Peer(address) => {
+                turn.set_target(Target::NetworkSocket);
+                turn.target_key = self.record_peer(address.to_string(), batch);
+            }
+            Object::LocalSocket => turn.set_target(Target::LocalSocket),
+            Object::Clients => turn.set_target(Target::Clients),
+            Object::Timer => turn.set_target(Target::Timer),
+            Object::None => turn.set_target(Target::Futex),
+        }
+        if turn.target() == Target::File {
+            turn.set_state(State::Uninterruptible);
+        }
+        turn
+    }
+
     /// It needs the right to trace the thread.
     fn read_syscall(
         &mut self,
@@ -111,6 +149,10 @@ impl Waits {
             .unwrap_or(0)
         {
             DESCRIPTOR => first as u32,
+            EPOLL => match first_tcp_in_epoll(folder, first) {
+                Some(descriptor) => descriptor,
+                None => return Some(()),
+            },
             SELECT if first as u32 > 0 => first as u32 - 1,
             POLL | PPOLL if second as u32 > 0 => u32::from_ne_bytes(read_memory(folder, first)?),
             SELECT | POLL | PPOLL => {
@@ -132,7 +174,6 @@ impl Waits {
         let link = folder.join(format!("fd/{descriptor}"));
         let object = link.read_link().ok()?;
         match object.to_string_lossy().split_once(":[") {
-            Some(("pipe", _)) => turn.set_target(Target::Pipe),
             Some(("socket", _))
                 if [libc::SYS_accept, libc::SYS_accept4].contains(&number.into())
                     && is_tcp(&link) =>
@@ -140,20 +181,32 @@ impl Waits {
                 turn.set_target(Target::Clients);
             }
             Some(("socket", inode)) if is_tcp(&link) => {
-                turn.set_target(Target::NetworkSocket);
-                turn.target_key = self
-                    .peer(pid, inode.trim_end_matches(']'), batch)
-                    .unwrap_or(0);
+                let inode = inode.trim_end_matches(']').parse().unwrap_or(0);
+                let peer = self.peer(pid, inode, batch);
+                if self.listening.contains(&inode) {
+                    turn.set_target(Target::Clients);
+                } else {
+                    turn.set_target(Target::NetworkSocket);
+                    turn.target_key = peer.unwrap_or(0);
+                }
             }
             Some(("socket", _)) => turn.set_target(Target::LocalSocket),
-            _ if object.starts_with("/dev/pts") => turn.set_target(Target::Terminal),
-            _ if object.starts_with("/dev") && !object.starts_with("/dev/shm") => {
-                turn.set_target(Target::Device);
-            }
-            _ if object.is_absolute() => self.record_file(pid, &object, turn, batch),
-            _ => {}
+            _ => self.describe_object(pid, &object, turn, batch),
         }
         Some(())
+    }
+
+    /// `object` is what a descriptor's link reads as.
+    fn describe_object(&mut self, pid: u32, object: &Path, turn: &mut Turn, batch: &mut Batch) {
+        if object.as_os_str().as_bytes().starts_with(b"pipe:[") {
+            turn.set_target(Target::Pipe);
+        } else if object.starts_with("/dev/pts") {
+            turn.set_target(Target::Terminal);
+        } else if object.starts_with("/dev") && !object.starts_with("/dev/shm") {
+            turn.set_target(Target::Device);
+        } else if object.is_absolute() {
+            self.record_file(pid, object, turn, batch);
+        }
     }
 
     fn record_file(&mut self, pid: u32, path: &Path, turn: &mut Turn, batch: &mut Batch) {
@@ -176,29 +229,56 @@ impl Waits {
         }
     }
 
-    fn peer(&mut self, pid: u32, inode: &str, batch: &mut Batch) -> Option<u64> {
+    fn peer(&mut self, pid: u32, inode: u64, batch: &mut Batch) -> Option<u64> {
         if let Some((_, key)) = self
             .peer
             .filter(|(found, _)| found.elapsed() < PEER_LIFETIME)
         {
             return Some(key);
         }
-        let (process, inode) = (Process::new(pid as i32).ok()?, inode.parse::<u64>().ok()?);
-        let mut connections = [Process::tcp, Process::tcp6]
+        let process = Process::new(pid as i32).ok()?;
+        let tables = [Process::tcp, Process::tcp6]
             .into_iter()
-            .flat_map(|list| list(&process))
-            .flatten();
-        let address = connections
-            .find(|each| each.inode == inode)
-            .map(|each| each.remote_address.to_string());
-        let key = address.map_or(0, |address| {
-            let key = self.keys.hash_one(&address);
-            batch.peers.push(Peer { key, address });
-            key
+            .flat_map(|list| list(&process));
+        let sockets: Vec<_> = tables.flatten().collect();
+        let listening = sockets.iter().filter(|each| each.state == TcpState::Listen);
+        self.listening = listening.map(|each| each.inode).collect();
+        let socket = sockets
+            .iter()
+            .find(|each| each.inode == inode && each.state != TcpState::Listen);
+        let key = socket.map_or(0, |it| {
+            self.record_peer(it.remote_address.to_string(), batch)
         });
         self.peer = Some((Instant::now(), key));
         Some(key)
     }
+
+    fn record_peer(&mut self, address: String, batch: &mut Batch) -> u64 {
+        if self.peers.len() >= MOST_REMEMBERED_FILES {
+            self.peers.clear();
+        }
+        let key = self.keys.hash_one(&address);
+        batch
+            .peers
+            .extend(self.peers.insert(key).then_some(Peer { key, address }));
+        key
+    }
+}
+
+/// The lowest, which in a server is the one that listens.
+fn first_tcp_in_epoll(folder: &Path, epoll: u64) -> Option<u32> {
+    const MOST_TRIED: usize = 8;
+    let entries = std::fs::read_to_string(folder.join(format!("fdinfo/{}", epoll as u32))).ok()?;
+    let descriptor = |line: &str| {
+        line.strip_prefix("tfd:")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    };
+    let descriptors: BTreeSet<u32> = entries.lines().filter_map(descriptor).collect();
+    let mut lowest = descriptors.into_iter().take(MOST_TRIED);
+    lowest.find(|descriptor| is_tcp(&folder.join(format!("fd/{descriptor}"))))
 }
 
 fn read_memory<const N: usize>(folder: &Path, address: u64) -> Option<[u8; N]> {

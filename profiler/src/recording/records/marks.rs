@@ -12,6 +12,8 @@ pub enum MarkKind {
     RangesOff = 3,
     /// The same for backward passes.
     BackwardOff = 4,
+    /// `whyidle.step()`: a step ended at this moment.
+    Step = 5,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -32,6 +34,9 @@ pub struct Mark {
     /// It was still going on. A later record with the same thread, start, kind and name replaces it.
     #[prost(bool, tag = "7")]
     pub unfinished: bool,
+    /// In the step, or 0 if the job did not say.
+    #[prost(uint64, tag = "8")]
+    pub samples: u64,
 }
 
 impl Mark {

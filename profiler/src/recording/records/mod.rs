@@ -155,6 +155,12 @@ pub struct Start {
     pub on_cpu: bool,
     #[prost(message, required, tag = "10")]
     pub steps: StepHints,
+    /// Beside sampling, a library in the job saw its CUDA calls, its marks and its slow calls.
+    #[prost(bool, tag = "11")]
+    pub preloaded: bool,
+    /// For this long, only what stays true was kept.
+    #[prost(uint64, tag = "12")]
+    pub delay_ns: u64,
 }
 
 /// What the user said about the job's steps.
@@ -191,6 +197,9 @@ pub struct End {
     /// A signal asked the job to stop.
     #[prost(bool, tag = "4")]
     pub stopped: bool,
+    /// The job had not ended, so it has no exit status.
+    #[prost(bool, tag = "5")]
+    pub goes_on: bool,
 }
 
 /// What one of whyidle's processes used since its last such record.

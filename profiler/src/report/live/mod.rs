@@ -51,7 +51,7 @@ fn unexplained(gpu: &Gpu, span: Span) -> Moment {
 fn explain(moment: &mut Moment, topology: &Topology, device: &DeviceTotals) {
     let timeline = topology.timeline;
     moment.measured = seconds(device.sums.measured);
-    moment.knows_only_families = !device.has_wakers(timeline);
+    moment.knows_only_families = !device.has_gaps(timeline);
     (moment.steps, moment.step_time) = (device.steps.count(), device.steps.training_s());
     moment.parts.clone_from(&device.steps.part_s);
     for each in Describer::new(topology, device).causes(&device.causes) {

@@ -1,42 +1,18 @@
-//! The driver functions that are probed, and where a given library has them.
+//! The driver functions that are followed, and what their arguments mean.
 
-use std::fs::File;
-
-use anyhow::Result;
-use object::elf::{FileHeader64, SHT_DYNSYM};
-use object::read::elf::{FileHeader, Sym};
-use object::{Endianness, ReadCache};
-
-use super::mapped_file::file_offset;
-use crate::capture::wire::stream_in::{ARG1, ARG2, ARG4, ARG9, LAUNCH_CONFIG};
-use crate::recording::Call;
+use super::cuda_functions::{SUFFIXES, cuda_functions};
+use super::wire::stream_in::{ARG1, ARG2, ARG4, ARG9, LAUNCH_CONFIG};
+use crate::recording::{Call, CudaCall};
 
 const NO_STREAM: u8 = 0;
-/// Suffixes of the variants for which stream 0 is the calling thread's own.
-const PER_THREAD: [&str; 2] = ["_ptsz", "_ptds"];
 
-/// Launches come first, because they are attached in this order and matter most.
-const FUNCTIONS: &[(&str, Call, u8)] = &[
-    ("cuLaunchKernel", Call::Launch, ARG9),
-    ("cuLaunchKernelEx", Call::Launch, LAUNCH_CONFIG),
-    ("cuGraphLaunch", Call::Launch, ARG2),
-    ("cuLaunchCooperativeKernel", Call::Launch, ARG9),
-    ("cuStreamSynchronize", Call::WaitForStream, ARG1),
-    ("cuCtxSynchronize", Call::WaitForContext, NO_STREAM),
-    ("cuCtxSynchronize_v2", Call::WaitForContext, NO_STREAM),
-    ("cuEventSynchronize", Call::WaitForEvent, NO_STREAM),
-    ("cuMemcpyDtoHAsync_v2", Call::Copy, ARG4),
-    ("cuMemcpyHtoDAsync_v2", Call::Copy, ARG4),
-    ("cuMemcpyDtoDAsync_v2", Call::CopyOnDevice, ARG4),
-    ("cuMemcpyAsync", Call::Copy, ARG4),
-    ("cuMemcpyBatchAsync", Call::Copy, NO_STREAM),
-    ("cuMemcpyDtoH_v2", Call::BlockingCopy, NO_STREAM),
-    ("cuMemcpyHtoD_v2", Call::Copy, NO_STREAM),
-    ("cuMemcpy", Call::Copy, NO_STREAM),
-    ("cuCtxSetCurrent", Call::SetContext, NO_STREAM),
-    ("cuDevicePrimaryCtxRetain", Call::RetainDevice, NO_STREAM),
-];
-const VARIANTS: usize = PER_THREAD.len() + 1;
+macro_rules! table {
+    ($($name:literal $call:ident $stream:ident,)*) => {
+        &[$(($name, Call::$call, $stream)),*]
+    };
+}
+const FUNCTIONS: &[(&str, Call, u8)] = cuda_functions!(table);
+const VARIANTS: usize = SUFFIXES.len();
 
 /// One variant of one function.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +72,7 @@ impl Symbol {
         ((id as usize) < FUNCTIONS.len() * VARIANTS).then_some(Self(id))
     }
 
-    fn named(name: &[u8]) -> Option<Self> {
+    pub fn named(name: &[u8]) -> Option<Self> {
         let mut all = (0..).map_while(Self::from_id);
         name.starts_with(b"cu")
             .then(|| all.find(|symbol| symbol.has_name(name)))?
@@ -111,8 +87,7 @@ impl Symbol {
     }
 
     fn suffix(self) -> &'static str {
-        let variant = (self.0 as usize % VARIANTS).checked_sub(1);
-        variant.map_or("", |variant| PER_THREAD[variant])
+        SUFFIXES[self.0 as usize % VARIANTS]
     }
 
     pub fn id(self) -> u32 {
@@ -142,8 +117,16 @@ impl Symbol {
         u64::from(self.0) << 8 | u64::from(self.function().2)
     }
 
+    /// `call` has only its thread and time so far. `args` are the first three.
+    pub fn describe(self, call: &mut CudaCall, stream: u64, args: [u64; 3]) {
+        call.set_call(self.call());
+        call.stream = self.stream(stream, call.tid);
+        call.function = self.subject(args);
+        call.bytes = self.bytes(args);
+    }
+
     /// Gives the several handles of a default stream one number.
-    pub fn stream(self, handle: u64, tid: u32) -> u64 {
+    fn stream(self, handle: u64, tid: u32) -> u64 {
         const LEGACY: u64 = 1;
         const THREAD_DEFAULT: u64 = 2;
         match handle {
@@ -155,7 +138,7 @@ impl Symbol {
     }
 
     /// The kernel or graph that a launch runs, or the context or device that is chosen.
-    pub fn subject(self, args: [u64; 3]) -> u64 {
+    fn subject(self, args: [u64; 3]) -> u64 {
         match self.function() {
             (_, Call::Launch, LAUNCH_CONFIG) => args[1],
             (_, Call::Launch | Call::SetContext, _) => args[0],
@@ -164,36 +147,9 @@ impl Symbol {
         }
     }
 
-    pub fn bytes(self, args: [u64; 3]) -> u64 {
+    fn bytes(self, args: [u64; 3]) -> u64 {
         let name = self.function().0;
         let has_size = name.starts_with("cuMemcpy") && !name.contains("Batch");
         if has_size { args[2] } else { 0 }
     }
-}
-
-/// The file offset of each probed function that the library defines. Aliases count once.
-pub fn locate(library: &File) -> Result<Vec<(Symbol, u64)>> {
-    // Read, not mapped: its owner could truncate the file under a mapping.
-    let data = &ReadCache::new(library);
-    let header = FileHeader64::<Endianness>::parse(data)?;
-    let endian = header.endian()?;
-    let segments = header.program_headers(endian, data)?;
-    let table = header
-        .sections(endian, data)?
-        .symbols(endian, data, SHT_DYNSYM)?;
-    let mut found: Vec<_> = table
-        .iter()
-        .filter(|entry| entry.is_definition(endian, table.strings()))
-        .filter_map(|entry| {
-            let symbol = Symbol::named(table.symbol_name(endian, entry).ok()?)?;
-            Some((
-                symbol,
-                file_offset(segments, endian, entry.st_value(endian))?,
-            ))
-        })
-        .collect();
-    found.sort_unstable_by_key(|&(symbol, offset)| (offset, symbol));
-    found.dedup_by_key(|&mut (_, offset)| offset);
-    found.sort_unstable();
-    Ok(found)
 }

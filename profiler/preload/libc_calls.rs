@@ -75,7 +75,7 @@ fn report(call: &Call, operation: u8, arguments: Arguments, elapsed: u64) {
             {
                 Err((object::PATH, path(1)))
             }
-            Arguments::Semaphore | Arguments::SemaphoreOnClock => Err((object::NONE, &[][..])),
+            Arguments::Semaphore | Arguments::SemaphoreOnClock => Err((object::SEMAPHORE, &[][..])),
             Arguments::Timer => Err((object::TIMER, &[][..])),
             Arguments::Poll => polled(call).ok_or((object::TIMER, &[][..])),
             Arguments::Select => selected(call).ok_or((object::TIMER, &[][..])),
@@ -83,7 +83,7 @@ fn report(call: &Call, operation: u8, arguments: Arguments, elapsed: u64) {
         };
         descriptor.map_or_else(|known| known, |it| describe(it, arguments, &mut buffer))
     };
-    let args = [waited as usize, object as usize, 0, 0];
+    let args = [waited as usize, object as usize, call.arg(0), 0];
     events::send_at(call.entered, kind::SLOW_CALL, operation, args, text);
 }
 

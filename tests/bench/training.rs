@@ -51,7 +51,17 @@ fn main() {
     }
     let (mut headlines, mut details) = (Vec::new(), String::new());
     for (name, section) in [
-        ("steps", steps as fn(&mut String) -> Vec<Headline>),
+        (
+            "steps",
+            (|details| steps(details, "", &[])) as fn(&mut String) -> Vec<Headline>,
+        ),
+        ("preload", |details| {
+            steps(
+                details,
+                ", with the preloaded library",
+                &["--mode", "preload"],
+            )
+        }),
         ("gate", gate),
     ] {
         if only.as_deref().is_none_or(|only| only == name) {
@@ -79,15 +89,17 @@ fn keep_recordings() {
     }
 }
 
-fn steps(details: &mut String) -> Vec<Headline> {
-    *details += "\n### Steps and idle time\n
+/// `how` tells its figures from those of other flags.
+fn steps(details: &mut String, how: &str, flags: &'static [&'static str]) -> Vec<Headline> {
+    writeln!(details, "\n### Steps and idle time{how}").unwrap();
+    *details += "
 Each figure is the report's less the timer's: for the mean step in percent, and otherwise in points of the window.
 
 | Program | Verdict | Launches watched | Steps | Mean step | Idle | Idle in `data` | The loader's causes | Evaluation |
 |---|---|---|---|---|---|---|---|---|\n";
     let mut all = Vec::new();
     for program in PROGRAMS {
-        let bed = Bed::with_gpus(program.ranks);
+        let bed = Bed::with_gpus(program.ranks).with_flags(flags);
         let truth = bed.profile(program, "");
         let report = bed.rig.report();
         for rank in 0..program.ranks {
@@ -144,6 +156,9 @@ Each figure is the report's less the timer's: for the mean step in percent, and 
         all.len(),
         all.len() - counts.len()
     );
+    let headline = |measure, target, result: &str, met| {
+        headline(&format!("{measure}{how}"), target, result, met)
+    };
     vec![
         headline("Step count", "Exact", &counted, exact == all.len()),
         headline(

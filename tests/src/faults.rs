@@ -71,7 +71,7 @@ pub const REAL: [Fault; 26] = [
     fault("faults/iloc", 40, PREPROCESS, &[".iloc["], &["__getitem__"]),
     fault("faults/two_functions", 40, PREPROCESS, &["GaussianBlur"], &["of denoise", "of brightest"]).kept(),
     fault("faults/png_output", 80, "trainer.output", &[".save("], &["/results"]).kept(),
-    fault("faults/environments", 300, PREPROCESS, &["speed -=", "angle +=", "for _ in range(100"], &["Pendulums.step"]).never(&["num_workers from"]),
+    fault("faults/environments", 300, PREPROCESS, &["speed -=", "angle +=", "for _ in range(100"], &["Pendulums.step"]).never(&["num_workers from"]).kept(),
     fault("faults/jax_grain", 100, PREPROCESS, &["total +=", "for number in"], &["featurise"]).with(Needs::NoGpu).kept(),
     fault("faults/large_tensors", 40, "pipeline.handoff", &["DataLoader("], &["uint8"]).never(&["stack them"]),
     fault("faults/late_scan", 100, "healthy", &[], &[]),
@@ -130,6 +130,12 @@ impl Fault {
 
     pub fn recording(&self) -> PathBuf {
         project_file(&format!("tests/recordings/faults/{}.whyidle", self.name()))
+    }
+
+    /// For those in which only the sampled waits tell a pool, a lock or polling from the interpreter lock.
+    pub fn unprivileged_recording(&self) -> Option<PathBuf> {
+        let is_kept = ["tokenising", "lock_holder", "polling"].contains(&self.name());
+        is_kept.then(|| project_file(&format!("tests/recordings/preload/{}.whyidle", self.name())))
     }
 
     /// What is wrong with one GPU's report, if anything.

@@ -19,6 +19,7 @@ pub struct Rig {
     traits: String,
     /// For `whyidle run`.
     flags: &'static [&'static str],
+    is_privileged: bool,
 }
 
 /// `target/PROFILE`
@@ -60,6 +61,7 @@ impl Rig {
             folder: TempDir::with_prefix("whyidle-test-").unwrap(),
             traits: traits.to_owned(),
             flags: &[],
+            is_privileged: true,
         };
         std::fs::create_dir(rig.path("driver")).unwrap();
         // As in a real installation, the name that jobs ask for is a link.
@@ -79,6 +81,14 @@ impl Rig {
         Self { flags, ..self }
     }
 
+    /// whyidle and its job get no capability, so eBPF is refused. They still own the tests' files.
+    pub fn without_privileges(self) -> Self {
+        Self {
+            is_privileged: false,
+            ..self
+        }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -91,7 +101,7 @@ impl Rig {
     pub fn share(&self) {
         std::fs::copy(Self::program(), self.path("whyidle")).unwrap();
         for folder in ["", "driver"] {
-            std::fs::set_permissions(self.path(folder), PermissionsExt::from_mode(0o777)).unwrap();
+            std::fs::set_permissions(self.path(folder), PermissionsExt::from_mode(0o1777)).unwrap();
         }
     }
 
@@ -102,6 +112,7 @@ impl Rig {
             .current_dir(self.folder.path())
             .env("LD_LIBRARY_PATH", self.path("driver"))
             .env("WHYIDLE_SIM", &self.traits)
+            .env("XDG_CACHE_HOME", self.path("cache"))
             .env("PYTHONDONTWRITEBYTECODE", "1");
         for name in [
             "SUDO_UID",
@@ -120,9 +131,29 @@ impl Rig {
     }
 
     pub fn whyidle(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(Self::program());
-        command.args(arguments);
+        self.whyidle_under(&[], arguments)
+    }
+
+    /// The wrapper keeps its privileges.
+    pub fn whyidle_under(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let confined = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
+        let confined = confined.iter().filter(|_| !self.is_privileged);
+        let before = wrapper.iter().chain(confined).map(OsString::from);
+        let words: Vec<_> = before.chain([Self::program().into()]).collect();
+        let mut command = self.command(&words[0]);
+        command.args(&words[1..]).args(arguments);
         command
+    }
+
+    /// Keeps the recording beside the build, for a look at a benchmark's misses.
+    pub fn keep_as(&self, name: &str) {
+        let folder = build_folder().join("recordings");
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::copy(
+            self.path("job.whyidle"),
+            folder.join(format!("{name}.whyidle")),
+        )
+        .unwrap();
     }
 
     /// `whyidle run`, into the recording that [`Self::report`] reads. Add the job.

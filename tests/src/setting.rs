@@ -38,13 +38,19 @@ impl Setting {
 
     /// The same, with flags for whyidle.
     pub fn train_under(self, own_flags: &'static [&'static str], flags: &str) -> Outcome {
-        let rig = Rig::with_driver(match self {
+        self.train_in(&self.rig().with_flags(own_flags), flags)
+    }
+
+    pub fn rig(self) -> Rig {
+        Rig::with_driver(match self {
             Self::HotGpu => "hot",
             Self::OtherGpuStarved => "gpus=2",
             _ => "",
         })
-        .with_flags(own_flags);
-        let (more_flags, _parts) = self.build(&rig);
+    }
+
+    pub fn train_in(self, rig: &Rig, flags: &str) -> Outcome {
+        let (more_flags, _parts) = self.build(rig);
         let outcome = rig.train(&format!("{flags} {more_flags}"));
         rig.assert_fits_schema();
         outcome

@@ -76,6 +76,21 @@ impl Bed {
         bed
     }
 
+    pub fn without_privileges(self) -> Self {
+        Self {
+            rig: self.rig.without_privileges(),
+            ..self
+        }
+    }
+
+    /// With flags for whyidle.
+    pub fn with_flags(self, flags: &'static [&'static str]) -> Self {
+        Self {
+            rig: self.rig.with_flags(flags),
+            ..self
+        }
+    }
+
     pub fn make_images(&self, folder: &str, width: u32) {
         let script = project_file("tests/training/make_images.py");
         let mut command = self.rig.command(self.prefix.join("bin/python"));

@@ -8,20 +8,21 @@ use xshell::Shell;
 
 use crate::{build, debian, figures, python, root_command, test, training};
 
-const SECTIONS: [&str; 8] = [
+const SECTIONS: [&str; 9] = [
     "real",
     "reported",
     "verdicts",
     "mixtures",
     "forecasts",
     "traces",
+    "unprivileged",
     "families",
     "pythons",
 ];
 
 #[derive(clap::Subcommand)]
 pub enum Bench {
-    /// Plant known causes in real jobs, and count how often whyidle is right (about 50 minutes)
+    /// Plant known causes in real jobs, and count how often whyidle is right (about 70 minutes)
     Accuracy {
         /// A folder of PyTorch profiler traces (*.json.gz) from real GPUs
         traces: Option<PathBuf>,
@@ -37,7 +38,7 @@ pub enum Bench {
     /// Measure what whyidle costs, beside other profilers (about 90 minutes)
     Overhead {
         /// Run only this section
-        #[arg(long, value_parser = ["slowdown", "flood", "neighbours", "footprint", "reports", "watch"])]
+        #[arg(long, value_parser = ["slowdown", "preload", "flood", "neighbours", "footprint", "reports", "watch"])]
         only: Option<String>,
         /// Of each job with and without whyidle; more make the intervals narrower
         #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(8..))]
@@ -46,7 +47,7 @@ pub enum Bench {
     /// Hold steps, idle time and the gate to the truth, on real training programs (about 25 minutes)
     Training {
         /// Run only this section; `recordings` renews those that the tests replay
-        #[arg(long, value_parser = ["steps", "gate", "recordings"])]
+        #[arg(long, value_parser = ["steps", "preload", "gate", "recordings"])]
         only: Option<String>,
     },
     /// Measure the HTML page of a generated hour on 8 GPUs (about a minute)

@@ -1,12 +1,14 @@
-//! Builds a release archive. The binary has to load NVML, so it cannot be static; it is linked
+//! Builds the wheel and a release archive. The binary has to load NVML, so it cannot be static; it is linked
 //! against an old glibc instead, which Zig's linker can do on any machine.
 
-use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use std::path::Path;
+
+use anyhow::Result;
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{python, tools, workspace};
 
-/// That of `CentOS` 7, and the oldest that Rust supports.
+/// That of `CentOS` 7, and the oldest that Rust supports. maturin refuses a binary that needs more.
 const OLDEST_GLIBC: [u32; 2] = [2, 17];
 const SHELLS: [(&str, &str); 3] = [
     ("bash", "whyidle.bash"),
@@ -14,49 +16,47 @@ const SHELLS: [(&str, &str); 3] = [
     ("fish", "whyidle.fish"),
 ];
 
-pub fn run(shell: &Shell) -> Result<()> {
-    let zig = tools().join("zig");
-    if !zig.join("bin/cargo-zigbuild").exists() {
-        python::create_bare(shell, &zig)?;
-        cmd!(
-            shell,
-            "{zig}/bin/python -m pip install --quiet ziglang cargo-zigbuild"
-        )
-        .run()?;
+/// `maturin build`, into `folder`.
+pub fn maturin<'a>(shell: &'a Shell, folder: &Path, packages: &[&str]) -> Result<Cmd<'a>> {
+    let prefix = tools().join("maturin");
+    if !prefix.exists() {
+        python::create_bare(shell, &prefix)?;
     }
-    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-    let glibc = OLDEST_GLIBC.map(|part| part.to_string()).join(".");
-    let path = format!("{}/bin:{}", zig.display(), shell.var("PATH")?);
     cmd!(
         shell,
-        "cargo zigbuild --locked --release --package whyidle --target {target}.{glibc}"
+        "{prefix}/bin/python -m pip install --quiet maturin {packages...}"
     )
-    .env("PATH", path)
     .run()?;
+    let path = format!("{}/bin:{}", prefix.display(), shell.var("PATH")?);
+    let build = cmd!(
+        shell,
+        "{prefix}/bin/maturin build --manifest-path profiler/Cargo.toml --out {folder}"
+    );
+    Ok(build.env("PATH", path))
+}
+
+pub fn run(shell: &Shell) -> Result<()> {
+    let dist = workspace().join("target/dist");
+    shell.remove_path(&dist)?;
+    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let policy = format!("manylinux_{}_{}", OLDEST_GLIBC[0], OLDEST_GLIBC[1]);
+    maturin(shell, &dist, &["ziglang"])?
+        .args([
+            "--release",
+            "--zig",
+            "--target",
+            &target,
+            "--compatibility",
+            &policy,
+        ])
+        .run()?;
     let binary = workspace()
         .join("target")
         .join(&target)
         .join("release/whyidle");
 
-    let symbols = cmd!(shell, "objdump --dynamic-syms {binary}").read()?;
-    let versions = symbols.split("GLIBC_").skip(1).map(|rest| {
-        let parts = rest.split([' ', ')']).next().unwrap_or_default().split('.');
-        parts
-            .map_while(|part| part.parse().ok())
-            .collect::<Vec<u32>>()
-    });
-    let needed = versions
-        .max()
-        .context("the binary is not linked against glibc")?;
-    ensure!(
-        needed[..] <= OLDEST_GLIBC[..],
-        "the binary needs glibc {needed:?}"
-    );
-
     let name = format!("whyidle-{}-{target}", env!("CARGO_PKG_VERSION"));
-    let dist = workspace().join("target/dist");
     let folder = dist.join(&name);
-    shell.remove_path(&folder)?;
     shell.create_dir(&folder)?;
     cmd!(
         shell,

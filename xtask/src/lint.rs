@@ -22,9 +22,11 @@ pub fn run(shell: &Shell) -> Result<()> {
     })?;
     let actionlint = python.with_file_name("actionlint");
     cmd!(shell, "{actionlint} docs/examples/github-actions.yml").run()?;
-    let _in_tests = shell.push_dir("tests");
-    cmd!(shell, "{python} -m ruff check").run()?;
-    cmd!(shell, "{python} -m ruff format --check").run()?;
-    cmd!(shell, "{python} -m mypy").run()?;
+    for folder in ["profiler", "tests"] {
+        let _inside = shell.push_dir(folder);
+        cmd!(shell, "{python} -m ruff check").run()?;
+        cmd!(shell, "{python} -m ruff format --check").run()?;
+        cmd!(shell, "{python} -m mypy").run()?;
+    }
     Ok(())
 }

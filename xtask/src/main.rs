@@ -14,6 +14,7 @@ mod python;
 mod test;
 mod training;
 mod vm;
+mod wheel;
 
 use std::os::unix::fs::MetadataExt;
 use std::panic::resume_unwind;
@@ -35,7 +36,7 @@ enum Task {
     /// Run a benchmark; it needs root or sudo
     #[command(subcommand)]
     Bench(bench::Bench),
-    /// Build a release archive that runs on glibc 2.17 and later
+    /// Build the wheel and a release archive, which run on glibc 2.17 and later
     Dist,
     /// Check the order of layers, and run rustfmt, clippy, ruff, mypy and actionlint
     Lint,

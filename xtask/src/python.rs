@@ -9,7 +9,7 @@ use crate::{debian, is_on_path, tools};
 
 const PACKAGES: [&str; 4] = ["numpy", "pillow", "ruff", "mypy"];
 /// Other people's readers of what whyidle writes.
-const READERS: [&str; 2] = ["fastjsonschema", "perfetto"];
+const READERS: [&str; 4] = ["fastjsonschema", "perfetto", "ipykernel", "tensorboard"];
 
 /// The interpreter of a complete environment. `WHYIDLE_TEST_PYTHON` names one of your own.
 pub fn interpreter(shell: &Shell) -> Result<PathBuf> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::debian::{install_unless_present, unpack};
-use crate::{build, ebpf, install, python, root_command, side_by_side, training, vm};
+use crate::{build, ebpf, install, python, root_command, side_by_side, training, vm, wheel};
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     let prepare = |shell: &Shell| {
@@ -28,6 +28,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     end_to_end(shell, &tests, &prometheus, filter)?;
     if filter.is_none() {
         vm::run(shell, None, None)?;
+        wheel::check(shell)?;
         install::check(shell)?;
     }
     Ok(())

@@ -79,7 +79,12 @@ impl Source {
             .map(|program| preload::prepare(Some(program)));
         let fallback = match (&refusal, &preloaded) {
             (None, None | Some(Ok(_))) => None,
-            (Some(_), Some(Ok(_))) => Some(PRELOADING.to_owned()),
+            (Some(refusal), Some(Ok(_))) => {
+                let cause = refusal.split(". ").next().unwrap_or_default();
+                Some(format!(
+                    "{cause}. The job gets a preloaded library instead; `whyidle doctor` says more"
+                ))
+            }
             (Some(refusal), None) => Some(format!("{refusal}. Meanwhile {LESS_IS_SEEN}")),
             (None, Some(Err(error))) => Some(without_preload(error)),
             (Some(refusal), Some(Err(error))) => {
@@ -105,8 +110,6 @@ impl Source {
         })
     }
 }
-
-const PRELOADING: &str = "eBPF is not available here, so the job gets a preloaded library instead (`whyidle doctor` says more)";
 
 pub const LESS_IS_SEEN: &str = "whyidle samples /proc, which shows the idle total and the family of its cause, but not \
     launches or PyTorch's steps, and so its forecasts are rough";

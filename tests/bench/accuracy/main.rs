@@ -8,6 +8,7 @@ mod mixtures;
 mod pythons;
 mod real;
 mod traces;
+mod unprivileged;
 mod verdicts;
 
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ struct Arguments {
     #[arg(long)]
     python: Vec<PathBuf>,
     /// Run only what has this in its name, or in its section's: real, reported, verdicts, mixtures, forecasts,
-    /// traces, families, pythons
+    /// traces, unprivileged, families, pythons
     #[arg(long, default_value = "")]
     only: String,
     /// Renew the recordings of real programs that the tests replay
@@ -58,6 +59,7 @@ fn main() {
         arguments
             .traces
             .and_then(|folder| traces::run(&folder, within("traces"))),
+        unprivileged::run(within("unprivileged"), arguments.record),
         families::run(within("families")),
         pythons::run(&arguments.python, within("pythons")),
     ];

@@ -128,15 +128,17 @@ fn headlines(title: &str, trials: &[Trial]) -> Vec<Headline> {
     ]
 }
 
+/// The report on a program as it is.
+pub fn report_on(bed: &Bed, fault: Fault) -> Value {
+    let server = server_for(bed, fault);
+    let url: Vec<_> = server.iter().flat_map(|(_, url)| ["--url", url]).collect();
+    profile(bed, fault, &fault.source(), &url).expect(fault.program);
+    bed.rig.report()
+}
+
 fn try_out(bed: &Bed, fault: Fault, keeps: bool) -> Trial {
-    let server = match fault.needs {
-        Needs::Server(manner, delay) => Some(serve(bed, manner, delay)),
-        _ => None,
-    };
-    let url = server
-        .iter()
-        .flat_map(|(_, url)| ["--url", url])
-        .collect::<Vec<_>>();
+    let server = server_for(bed, fault);
+    let url: Vec<_> = server.iter().flat_map(|(_, url)| ["--url", url]).collect();
     let before = profile(bed, fault, &fault.source(), &url).expect(fault.program);
     if keeps && fault.is_kept {
         keep_recording(&bed.rig, &fault.recording());
@@ -201,16 +203,18 @@ fn apply(bed: &Bed, fault: Fault, advice: &Value, url: &[&str]) -> (String, Opti
 /// Gives the seconds of a step, by the program's own clock.
 fn profile(bed: &Bed, fault: Fault, source: &Path, flags: &[&str]) -> Option<f64> {
     let _ = std::fs::remove_file(bed.rig.path("driver/gpu0.state"));
-    let mut command = bed.rig.whyidle(&["run", "-o", "job.whyidle"]);
     let (device, wrapper): (&[&str], &[&str]) = match fault.needs {
         Needs::NoGpu => (&["--device", "cpu"], &[]),
         Needs::SmallShm => (&[], &["unshare", "--mount", "sh", "-c", IN_SMALL_SHM]),
         _ => (&[], &[]),
     };
+    let mut command = bed
+        .rig
+        .whyidle_under(wrapper, &["run", "-o", "job.whyidle"]);
     command
         .args(device)
         .arg("--")
-        .args(bed.python(wrapper))
+        .args(bed.python(&[]))
         .arg(source);
     command
         .args(["--steps", &fault.steps.to_string()])
@@ -225,12 +229,15 @@ fn profile(bed: &Bed, fault: Fault, source: &Path, flags: &[&str]) -> Option<f64
         .find_map(|line| line.strip_prefix("seconds a step: ")?.parse().ok())
 }
 
-fn serve(bed: &Bed, manner: &str, delay: &str) -> (Background, String) {
+fn server_for(bed: &Bed, fault: Fault) -> Option<(Background, String)> {
+    let Needs::Server(manner, delay) = fault.needs else {
+        return None;
+    };
     let mut command = bed.rig.command(whyidle_tests::python());
     command
         .arg(project_file("tests/training/faults/serve.py"))
         .args(["images", manner, delay]);
     let mut server = Background::start(command.stdout(Stdio::piped()).stderr(Stdio::null()));
     let mut lines = BufReader::new(server.0.stdout.take().unwrap()).lines();
-    (server, lines.next().unwrap().unwrap())
+    Some((server, lines.next().unwrap().unwrap()))
 }

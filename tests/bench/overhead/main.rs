@@ -35,8 +35,9 @@ pub struct Section {
 
 fn main() {
     let Arguments { only, pairs } = Arguments::parse();
-    let sections: [(&str, &dyn Fn() -> Section); 6] = [
+    let sections: [(&str, &dyn Fn() -> Section); 7] = [
         ("slowdown", &|| slowdown::measure(pairs)),
+        ("preload", &|| slowdown::of_preload(pairs)),
         ("flood", &|| slowdown::of_flood(pairs)),
         ("neighbours", &|| neighbours::measure(pairs)),
         ("footprint", &footprint::measure),

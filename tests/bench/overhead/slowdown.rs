@@ -8,7 +8,8 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use whyidle_tests::{Background, Cgroup, Rig, confine, python, wait_for, workload};
+use whyidle_tests::training::Bed;
+use whyidle_tests::{Background, Cgroup, Rig, confine, project_file, python, wait_for, workload};
 
 use crate::interval::Interval;
 use crate::{SETTLING, Section, headline};
@@ -28,6 +29,7 @@ enum Tool {
     Bare,
     Whyidle,
     FullDetail,
+    Preload,
     Perf,
     PySpy,
     Torch,
@@ -43,32 +45,33 @@ const OTHERS: [(Tool, &str); 5] = [
 ];
 
 impl Tool {
-    /// The words before the script, and after it.
+    /// The words before the interpreter, and after the script.
     fn words(self) -> (String, &'static str) {
-        let [python, py_spy, traceml] = ["python", "py-spy", "traceml"]
-            .map(|name| python().with_file_name(name).display().to_string());
-        let whyidle = format!(
-            "{} run --mode ebpf -o job.whyidle",
-            Rig::program().display()
-        );
+        let [py_spy, traceml] =
+            ["py-spy", "traceml"].map(|name| python().with_file_name(name).display().to_string());
+        let whyidle = |flags| format!("{} run {flags} -o job.whyidle --", Rig::program().display());
         match self {
-            Self::Bare => (python, ""),
-            Self::Whyidle => (format!("{whyidle} -- {python}"), ""),
-            Self::FullDetail => (format!("{whyidle} --detail full -- {python}"), ""),
+            Self::Bare => (String::new(), ""),
+            Self::Whyidle => (whyidle("--mode ebpf"), ""),
+            Self::FullDetail => (whyidle("--mode ebpf --detail full"), ""),
+            Self::Preload => (whyidle("--mode preload"), ""),
             Self::Perf => (
-                format!(
-                    "perf record -q -g -N -B -e cpu-clock/freq=99/ -e sched:sched_switch -e sched:sched_waking -o perf.data -- {python}"
-                ),
+                "perf record -q -g -N -B -e cpu-clock/freq=99/ -e sched:sched_switch -e sched:sched_waking -o perf.data --".to_owned(),
                 "",
             ),
-            Self::PySpy => (
-                format!("{py_spy} record --subprocesses -o stacks.svg -- {python}"),
-                "",
-            ),
-            Self::Torch => (python, "--inside torch"),
+            Self::PySpy => (format!("{py_spy} record --subprocesses -o stacks.svg --"), ""),
+            Self::Torch => (String::new(), "--inside torch"),
             Self::TraceMl => (format!("{traceml} run"), "--args --inside traceml"),
         }
     }
+}
+
+#[derive(Clone, Copy)]
+enum Job<'a> {
+    /// The arguments of `timed.py`.
+    Timed(&'a str),
+    /// A program of `tests/training`, and flags with which it does not end.
+    Real(&'a str, &'a str),
 }
 
 /// A job with its profiler, and nothing else, in a cgroup.
@@ -76,33 +79,54 @@ struct Contender {
     _launcher: Background,
     cgroup: Cgroup,
     rig: Rig,
+    is_real: bool,
 }
 
 impl Contender {
-    fn start(name: &str, tool: Tool, job: &str) -> Self {
+    fn start(name: &str, tool: Tool, job: Job) -> Self {
         const ENTER: &str = "ip link set lo up && echo $$ > $0/cgroup.procs && exec setarch --addr-no-randomize \"$@\"";
-        let (rig, cgroup, (before, after)) =
-            (Rig::default(), Cgroup::freezable(name), tool.words());
-        std::fs::write(rig.path("progress"), [0; 16]).unwrap();
+        let (cgroup, (before, after)) = (Cgroup::freezable(name), tool.words());
+        let (rig, words, flags) = match job {
+            Job::Timed(flags) => {
+                let rig = Rig::default();
+                std::fs::write(rig.path("progress"), [0; 16]).unwrap();
+                // TraceML starts the interpreter itself.
+                let interpreter = (tool != Tool::TraceMl).then(python);
+                let words = interpreter.into_iter().chain([workload("timed.py")]);
+                (rig, words.map(Into::into).collect(), flags)
+            }
+            Job::Real(program, flags) => {
+                let bed = Bed::with_gpus(1);
+                let mut words = bed.python(&[]);
+                words.push(project_file(&format!("tests/training/{program}.py")).into());
+                (bed.rig, words, flags)
+            }
+        };
         // TraceML's launcher listens on every address.
         let mut command = rig.command("unshare");
         command
             .args(["--net", "sh", "-c", ENTER])
             .arg(&cgroup.path)
-            .args(before.split(' '))
-            .arg(workload("timed.py"));
+            .args(before.split_whitespace())
+            .args(words);
         command
-            .args(after.split_whitespace().chain(job.split(' ')))
+            .args(after.split_whitespace().chain(flags.split(' ')))
             .env("PYTHONHASHSEED", "0");
         Self {
             _launcher: Background::start(command.stdout(Stdio::null())),
             cgroup,
             rig,
+            is_real: matches!(job, Job::Real(..)),
         }
     }
 
-    /// Of items and of steps.
+    /// Of items and of steps. For a real program: the microseconds of work that it has given the GPU, and the seconds.
     fn counts(&self) -> [u64; 2] {
+        if self.is_real {
+            let state = std::fs::read(self.rig.path("driver/gpu0.state")).unwrap_or_default();
+            let nanos: u64 = state.get(16..24).map_or(0, bytemuck::pod_read_unaligned);
+            return [nanos / 1000, nanos / 1_000_000_000];
+        }
         bytemuck::pod_read_unaligned(&std::fs::read(self.rig.path("progress")).unwrap())
     }
 
@@ -131,7 +155,7 @@ impl Drop for Contender {
 }
 
 /// The items a second of the bare job, and of the profiled one.
-fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
+fn race(job: Job, tool: Tool, length: Duration) -> [f64; 2] {
     let pair = [("-bare", Tool::Bare), ("-profiled", tool)]
         .map(|(name, tool)| Contender::start(name, tool, job));
     let mut is_ready = [false; 2];
@@ -142,7 +166,7 @@ fn race(job: &str, tool: Tool, length: Duration) -> [f64; 2] {
         }
         is_ready == [true; 2]
     });
-    let warm_up = if tool == Tool::Whyidle {
+    let warm_up = if matches!(tool, Tool::Whyidle | Tool::Preload) {
         SETTLING
     } else {
         WARM_UP
@@ -185,13 +209,21 @@ fn calibrate(name: &str, rate: Option<f64>) -> String {
     let job = |padding: f64| format!("{name} --padding {padding:.0}");
     let rounds = rate.into_iter().cycle().take(3);
     job(rounds.fold(10_000.0, |padding, rate| {
-        padding * race(&job(padding), Tool::Bare, Duration::from_secs(2))[0] / rate
+        padding
+            * race(
+                Job::Timed(&job(padding)),
+                Tool::Bare,
+                Duration::from_secs(2),
+            )[0]
+            / rate
     }))
 }
 
 pub fn of_flood(pairs: usize) -> Section {
     const JOB: &str = "ranges --step-ms 1 --kernels 2";
-    let races: Vec<_> = (0..pairs).map(|_| race(JOB, Tool::Whyidle, PAIR)).collect();
+    let races: Vec<_> = (0..pairs)
+        .map(|_| race(Job::Timed(JOB), Tool::Whyidle, PAIR))
+        .collect();
     let ratios: Vec<_> = races
         .iter()
         .map(|[bare, profiled]| bare / profiled)
@@ -213,6 +245,26 @@ pub fn of_flood(pairs: usize) -> Section {
     let measure = "Slowdown of a job that marks 100,000 ranges a second";
     Section {
         rows: vec![headline(measure, "1%", &result, own.mean <= 1.0)],
+        details: String::new(),
+    }
+}
+
+pub fn of_preload(pairs: usize) -> Section {
+    let row = |program| {
+        let ratio = |_| {
+            let [bare, profiled] = race(Job::Real(program, "--steps 1000000"), Tool::Preload, PAIR);
+            eprintln!(
+                "{program}: {:.4} times as fast with the preloaded library",
+                profiled / bare
+            );
+            bare / profiled
+        };
+        let own = Interval::of(&(0..pairs).map(ratio).collect::<Vec<_>>());
+        let measure = format!("Slowdown of `{program}.py` with the preloaded library");
+        headline(&measure, "0.5%", &own.to_string(), own.mean <= 0.5)
+    };
+    Section {
+        rows: ["resnet", "trainer"].map(row).into(),
         details: String::new(),
     }
 }
@@ -251,7 +303,7 @@ pub fn measure(pairs: usize) -> Section {
         let (mut own, mut others, mut rate) = (Vec::new(), OTHERS.map(|_| Vec::new()), 0.0);
         for round in 0..own_pairs {
             let [bare, profiled] = race(
-                &job,
+                Job::Timed(&job),
                 Tool::Whyidle,
                 if name == "launches" {
                     PAIR_WITH_DUTY_CYCLE
@@ -267,7 +319,7 @@ pub fn measure(pairs: usize) -> Section {
             );
             let stride = ROUNDS_PER_PEER * own_pairs / pairs;
             for index in (0..OTHERS.len()).filter(|index| index % stride == round % stride) {
-                let [bare, profiled] = race(&job, OTHERS[index].0, PEERS_PAIR);
+                let [bare, profiled] = race(Job::Timed(&job), OTHERS[index].0, PEERS_PAIR);
                 others[index].push(bare / profiled);
                 eprintln!("  {:.4} under {}", profiled / bare, OTHERS[index].1);
             }

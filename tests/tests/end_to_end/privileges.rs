@@ -141,22 +141,30 @@ const JOB: &str = "./whyidle demo-job preprocess libcuda.so.1";
 const ATTACH: &str = "attach -o job.whyidle --duration 2s --pid $!";
 
 #[test]
-fn without_permission_run_and_attach_fall_back_to_sampling() {
-    for line in [
-        format!("./whyidle run -o job.whyidle -- {JOB}"),
-        format!("{JOB} & sleep 0.4; ./whyidle {ATTACH} && wait"),
+fn without_permission_run_preloads_and_attach_samples() {
+    for (line, preloads) in [
+        (format!("./whyidle run -o job.whyidle -- {JOB}"), true),
+        (
+            format!("{JOB} & sleep 0.4; ./whyidle {ATTACH} && wait"),
+            false,
+        ),
     ] {
         let rig = Rig::default();
         let output = as_user(&rig, MAY_NOT_SUDO, &line);
         assert!(output.status.success(), "{output:?}");
         assert!(
-            stderr_of(&output).starts_with("whyidle: no permission"),
+            stderr_of(&output).starts_with("whyidle: no permission")
+                && stderr_of(&output).matches("no permission").count() == 1,
             "{output:?}"
         );
         let outcome = rig.outcome(0);
         outcome.assert_family("pipeline");
         assert_eq!(outcome.report["capture"]["mode"], "procfs");
-        assert!(outcome.warns_of("sudo -v") && outcome.warns_of("but not launches"));
+        assert_eq!(outcome.report["capture"]["preload"], preloads);
+        assert_eq!(
+            outcome.warns_of("sudo -v") && outcome.warns_of("but not launches"),
+            !preloads
+        );
     }
 }
 
@@ -200,19 +208,11 @@ fn leave_to_run_the_collector_is_no_leave_to_attach() {
 
 #[test]
 fn root_without_capabilities_is_told_about_containers() {
-    let rig = Rig::default();
-    let mut confined = rig.command("setpriv");
-    confined.args(["--bounding-set=-all", "--inh-caps=-all"]);
-    rig.share();
-    let output = confined
-        .args(["./whyidle", "run", "-o", "job.whyidle", "--", "true"])
-        .output()
-        .unwrap();
+    let doctor = must_run(&mut Rig::default().without_privileges().whyidle(&["doctor"]));
     assert!(
-        output.status.success() && stderr_of(&output).contains("--privileged"),
-        "{output:?}"
+        doctor.contains("--privileged") && doctor.contains("ok       Preloading"),
+        "{doctor}"
     );
-    assert_eq!(rig.report()["capture"]["mode"], "procfs");
 }
 
 #[test]

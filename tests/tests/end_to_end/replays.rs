@@ -161,12 +161,19 @@ fn renumbering_threads_changes_nothing() {
     }
 }
 
-/// `cargo xtask bench accuracy --only real --record` makes these anew.
+/// `cargo xtask bench accuracy --record` makes these anew.
 #[test]
 fn each_fault_gets_its_cause_its_line_and_its_advice() {
-    for fault in REAL.iter().filter(|fault| fault.is_kept) {
+    let with_probes = REAL
+        .iter()
+        .filter(|fault| fault.is_kept)
+        .map(|fault| (fault, fault.recording()));
+    let unprivileged = REAL
+        .iter()
+        .filter_map(|fault| Some((fault, fault.unprivileged_recording()?)));
+    for (fault, recording) in with_probes.chain(unprivileged) {
         let rig = Rig::default();
-        std::fs::copy(fault.recording(), rig.path("job.whyidle")).unwrap();
+        std::fs::copy(recording, rig.path("job.whyidle")).unwrap();
         rig.assert_fits_schema();
         let gpu = &rig.report()["gpus"][0];
         assert_eq!(
@@ -177,6 +184,18 @@ fn each_fault_gets_its_cause_its_line_and_its_advice() {
             gpu["advice"]
         );
     }
+}
+
+/// Its rerun is over five times as fast, though the function has under two thirds of the window.
+#[test]
+fn a_forecast_counts_the_cpu_that_the_workers_give_back() {
+    let fault = REAL
+        .iter()
+        .find(|fault| fault.name() == "environments")
+        .unwrap();
+    let report = report_on(&std::fs::read(fault.recording()).unwrap());
+    let speedup = report["gpus"][0]["advice"][0]["speedup"].as_f64().unwrap();
+    assert!((4.0..8.0).contains(&speedup), "{speedup}");
 }
 
 #[test]

@@ -39,18 +39,27 @@ pub fn candidates(
         .or(samples.get(nearest.wrapping_sub(1)));
     let frames = sample.map(|(_, sample)| timeline.catalog.python_frames(sample.stack));
     let task = sample.and_then(|(_, sample)| roles.task_in(sample.stack));
+    // With a futex's address, its time-out was seen too.
+    let is_for_gil = (wait.1.key != 0).then(|| wait.1.is_for_gil());
     let is_for_sibling = wait.1.target == Target::Futex
         && frames.is_some()
-        && !matches!(task, Some(Task::Handoff | Task::Restart));
+        && (is_for_gil == Some(true) || !matches!(task, Some(Task::Handoff | Task::Restart)));
     let on_purpose = frames.as_deref().is_none_or(|frames| {
         frames
             .first()
             .is_some_and(|frame| frameworks::is(frame, Frame::Lock))
     });
-    if is_for_sibling && !on_purpose {
+    if is_for_sibling && (!on_purpose || is_for_gil == Some(true)) {
         let mut work = work_of(true, wait.0);
         work.retain(|(_, segment)| !matches!(segment.activity, Activity::Blocked(_)));
-        let hold_the_gil = work.iter().all(|&(id, _)| roles.of(id) != Role::Trainer);
+        let can_hold = |id| roles.of(id) != Role::Trainer && !roles.is_native_helper(id);
+        if is_for_gil == Some(true) && work.iter().any(|&(id, _)| can_hold(id)) {
+            work.retain(|&(id, _)| can_hold(id));
+        }
+        let holds = |&(id, _): &(ThreadId, Segment)| {
+            roles.of(id) != Role::Trainer && !roles.sets_the_pace(id)
+        };
+        let hold_the_gil = is_for_gil != Some(false) && work.iter().all(holds);
         return Candidates { work, hold_the_gil };
     }
     let is_enough = |work: &[(ThreadId, Segment)]| {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::piece::{Awaited, Chain, Code, Piece, Pool};
+use super::piece::{Awaited, Chain, Code, Piece, Pool, TrainersWait};
 use super::trainers_waits::TrainersWaits;
 use super::unseen_waker::{self, Candidates};
 use crate::analysis::frameworks::Task;
@@ -149,17 +149,11 @@ impl<'a> Walker<'a> {
                 role != Role::Trainer || Pool::called_in(wait, role) == Some(Pool::Loading)
             })
             .or(from.wait);
-        let threads = &self.timeline.threads;
         let chain = Arc::new(Chain {
             thread: to,
             downstream: Some(from.clone()),
             wait: trainers_wait,
-            pool: trainers_wait
-                .filter(|_| is_pool)
-                .and_then(|wait| Pool::called_in(wait, role))
-                .filter(|&pool| {
-                    pool == Pool::Loading || threads[to].process == threads[from.root()].process
-                }),
+            pool: self.pool(trainers_wait, to, from.root()),
             holds_trainers_gil: wait.is_some_and(|wait| wait.is_for_gil())
                 && wanted_by_trainer
                 && role != Role::Trainer
@@ -198,6 +192,19 @@ impl<'a> Walker<'a> {
         if span.len() > demand.largest.len() {
             (demand.largest, demand.chain) = (span, chain);
         }
+    }
+
+    fn pool(
+        &self,
+        wait: Option<TrainersWait>,
+        thread: ThreadId,
+        trainer: ThreadId,
+    ) -> Option<Pool> {
+        let wait = wait.filter(|_| self.roles.is_native_helper(thread))?;
+        let threads = &self.timeline.threads;
+        Pool::called_in(wait, self.roles.of(thread)).filter(|&pool| {
+            pool == Pool::Loading || threads[thread].process == threads[trainer].process
+        })
     }
 
     /// Gives false unless the segment is a trainer's wait with no known end, and somebody was at work.
@@ -287,10 +294,7 @@ impl<'a> Walker<'a> {
             let link = Chain {
                 holds_trainers_gil: candidates.hold_the_gil,
                 wait,
-                pool: wait
-                    .filter(|_| self.roles.is_native_helper(thread))
-                    .and_then(|wait| Pool::called_in(wait, self.roles.of(thread)))
-                    .filter(|&pool| pool == Pool::Loading),
+                pool: self.pool(wait, thread, chain.root()),
                 ..Chain::new(thread, Some(chain.clone()))
             };
             self.add(

@@ -30,6 +30,7 @@ fn job(letters: &str) -> Batch {
             _ => continue,
         };
         marks.push(Mark {
+            samples: 0,
             tid: TRAINER,
             pid: TRAINER,
             start,

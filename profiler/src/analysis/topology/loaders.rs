@@ -4,8 +4,9 @@ use foldhash::HashSet;
 
 use super::fetches::Fetching;
 use super::roles::{Role, Roles};
+use super::threads::own_work;
 use crate::analysis::frameworks::{self, Task, Thread};
-use crate::timeline::{Activity, Nanos, Other, Span, ThreadId, Timeline, Wake};
+use crate::timeline::{Activity, Nanos, Other, Segment, Span, ThreadId, Timeline, Wake};
 
 /// Hand-overs and waits for work. One request to a thread pool makes two.
 const FEWEST_EXCHANGES: usize = 3;
@@ -49,8 +50,26 @@ fn is_seen_loading(timeline: &Timeline, roles: &Roles, id: ThreadId) -> bool {
         feeds_trainer(timeline, roles, id)
     } else {
         // No exchange can be seen, but a loader lasts.
-        thread.life().clip(timeline.known).len() >= timeline.known.len() / 4
+        let lasts = thread.life().clip(timeline.known).len() >= timeline.known.len() / 4;
+        lasts && (roles.of(thread.process) != Role::Trainer || is_awaited(timeline, roles, id))
     }
+}
+
+/// Whether its process's main thread waited on a queue while it worked, and not for a lock or for workers.
+fn is_awaited(timeline: &Timeline, roles: &Roles, id: ThreadId) -> bool {
+    let main = timeline.threads[id].process;
+    let is_on_queue = |wait: &&Segment| {
+        let mut samples = timeline.samples.python_in(main, wait.span).iter();
+        matches!(wait.activity, Activity::Blocked(block) if block.awaits_a_thread() && block.is_real_wait())
+            && wait.in_driver.is_none()
+            && roles
+                .fetching(main, wait.span)
+                .all(|tile| tile.1 != Fetching::FromWorkers)
+            && !samples.any(|(_, sample)| roles.takes_a_lock(sample.stack))
+    };
+    let waits = timeline.threads[main].segments.iter().filter(is_on_queue);
+    let within = |wait: &Segment| own_work(timeline, id, wait.span).min(wait.span.len());
+    waits.map(within).sum::<Nanos>() * 10 > own_work(timeline, id, timeline.extent)
 }
 
 fn feeds_trainer(timeline: &Timeline, roles: &Roles, id: ThreadId) -> bool {

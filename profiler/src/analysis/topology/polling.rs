@@ -104,5 +104,5 @@ fn sleeping(timeline: &Timeline, id: ThreadId) -> Vec<Span> {
 }
 
 fn is_sleep(block: &Block) -> bool {
-    !block.is_unresolved && (block.operation == Operation::Sleep || block.target == Target::Timer)
+    block.operation == Operation::Sleep || block.target == Target::Timer
 }

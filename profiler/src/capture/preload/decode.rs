@@ -35,7 +35,8 @@ pub struct SlowCall {
 }
 
 pub enum Object {
-    None,
+    /// By its address.
+    Semaphore(u64),
     /// It may be relative, or whatever else a descriptor's link reads as.
     Path(PathBuf),
     Peer(SocketAddr),
@@ -187,7 +188,8 @@ fn slow_call(event: &Event, text: &[u8]) -> Option<SlowCall> {
             object::PEER => peer(text).map_or(Object::LocalSocket, Object::Peer),
             object::CLIENTS => Object::Clients,
             object::TIMER => Object::Timer,
-            _ => Object::None,
+            object::SEMAPHORE => Object::Semaphore(event.args[2]),
+            _ => return None,
         },
     })
 }

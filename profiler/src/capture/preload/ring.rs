@@ -21,7 +21,8 @@ pub mod kind {
     pub const CUDA_RETURN: u8 = 3;
     /// `id` is a [`point`](super::point). `args` are the stack pointer and the first argument.
     pub const MARK: u8 = 4;
-    /// `id` is an [`operation`](super::operation). `args` are the nanoseconds off the CPU and an [`object`](super::object).
+    /// `id` is an [`operation`](super::operation). `args` are the nanoseconds off the CPU, an
+    /// [`object`](super::object) and the first argument.
     pub const SLOW_CALL: u8 = 5;
 }
 
@@ -48,7 +49,7 @@ pub mod operation {
 
 /// What a slow call waited on, and so what its text is.
 pub mod object {
-    pub const NONE: u64 = 0;
+    pub const SEMAPHORE: u64 = 0;
     /// A path, which may be relative, or whatever else a descriptor's link reads as.
     pub const PATH: u64 = 1;
     /// The `sockaddr` of the other end.

@@ -46,43 +46,51 @@ impl Sampler {
     }
 
     pub fn add(&mut self, wish: &Wish) {
-        for pid in self.selector.select(wish) {
-            self.take_up(pid, Change::Found);
+        for (pid, tid) in self.unknown_threads(wish) {
+            self.take_up(pid, tid, Change::Found);
         }
     }
 
     pub fn search(&mut self) {
-        let pids = self.pids.iter().copied().collect();
-        for pid in self.selector.select(&Wish {
-            pids,
+        let mut new = self.unknown_threads(&Wish {
+            pids: self.pids.iter().copied().collect(),
             ..Wish::default()
-        }) {
-            self.take_up(pid, Change::Fork);
+        });
+        // In order of birth, which tells one loader's workers from another's.
+        new.sort_by_key(|&(pid, tid)| pid.max(tid));
+        for (pid, tid) in new {
+            self.take_up(pid, tid, Change::Fork);
         }
     }
 
-    fn take_up(&mut self, pid: u32, arrival: Change) {
-        let others =
-            numbered_entries(Path::new(&format!("/proc/{pid}/task"))).filter(|&tid| tid != pid);
-        for tid in std::iter::once(pid).chain(others) {
-            if self.threads.contains_key(&tid) {
-                continue;
-            }
-            let parent = if tid == pid {
-                parent_of(pid).unwrap_or(0)
-            } else {
-                pid
-            };
-            let Some(thread) = Thread::open(pid, tid, parent, arrival, &mut self.batch) else {
-                return;
-            };
-            if tid == pid && arrival == Change::Fork {
-                let parent = self.threads.get(&parent).map(|each| &each.0);
-                thread.note_exec_unless_copy_of(parent, &mut self.batch);
-            }
-            self.threads.insert(tid, (thread, Overlay::default()));
-            self.pids.insert(pid);
+    /// Each with its process, which comes first.
+    fn unknown_threads(&mut self, wish: &Wish) -> Vec<(u32, u32)> {
+        let threads_of = |pid| {
+            let others = numbered_entries(Path::new(&format!("/proc/{pid}/task")))
+                .filter(move |&tid| tid != pid);
+            std::iter::once(pid)
+                .chain(others)
+                .map(move |tid| (pid, tid))
+        };
+        let all = self.selector.select(wish).into_iter().flat_map(threads_of);
+        all.filter(|(_, tid)| !self.threads.contains_key(tid))
+            .collect()
+    }
+
+    fn take_up(&mut self, pid: u32, tid: u32, arrival: Change) -> Option<()> {
+        let parent = if tid == pid {
+            parent_of(pid).unwrap_or(0)
+        } else {
+            *self.pids.get(&pid)?
+        };
+        let thread = Thread::open(pid, tid, parent, arrival, &mut self.batch)?;
+        if tid == pid && arrival == Change::Fork {
+            let parent = self.threads.get(&parent).map(|each| &each.0);
+            thread.note_exec_unless_copy_of(parent, &mut self.batch);
         }
+        self.threads.insert(tid, (thread, Overlay::default()));
+        self.pids.insert(pid);
+        Some(())
     }
 
     /// Takes in what the preloaded library has seen.
@@ -90,13 +98,17 @@ impl Sampler {
         let Some(drained) = self.preload.as_mut().map(|it| it.drain(&mut self.batch)) else {
             return;
         };
-        // An orphan is the job's too, though no search would find it.
-        for (pid, tid) in drained.threads {
-            if !self.threads.contains_key(&tid) {
-                if !self.pids.contains(&pid) {
-                    self.search();
-                }
-                self.take_up(pid, Change::Fork);
+        if drained
+            .threads
+            .iter()
+            .any(|(_, tid)| !self.threads.contains_key(tid))
+        {
+            self.search();
+        }
+        for (pid, _) in drained.threads {
+            // An orphan is the job's too, though no search would find it.
+            if !self.pids.contains(&pid) {
+                self.take_up(pid, pid, Change::Fork);
             }
         }
         for call in drained.calls {

@@ -9,14 +9,15 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
 use procfs::net::TcpState;
 use procfs::process::Process;
 
 use crate::capture::places::Places;
 use crate::capture::preload::{Object, SlowCall};
 use crate::capture::syscalls::Syscalls;
-use crate::capture::text_of;
 use crate::capture::wire::arguments::{DESCRIPTOR, EPOLL, FUTEX, PATH, POLL, PPOLL, SELECT};
+use crate::capture::{now, read_clock, text_of};
 use crate::recording::{self, Batch, KernelStack, Operation, Peer, State, Target, Turn};
 
 const MOST_REMEMBERED_FILES: usize = 32_768;
@@ -119,7 +120,10 @@ impl Waits {
             Object::LocalSocket => turn.set_target(Target::LocalSocket),
             Object::Clients => turn.set_target(Target::Clients),
             Object::Timer => turn.set_target(Target::Timer),
-            Object::None => turn.set_target(Target::Futex),
+            &Object::Semaphore(address) => {
+                turn.set_target(Target::Futex);
+                turn.target_key = address;
+            }
         }
         if turn.target() == Target::File {
             turn.set_state(State::Uninterruptible);
@@ -161,6 +165,11 @@ impl Waits {
             }
             FUTEX => {
                 turn.set_target(Target::Futex);
+                if let Some(timeout_us) =
+                    argument().and_then(|_| futex_timeout_us(folder, second, argument()?))
+                {
+                    (turn.target_key, turn.timeout_us) = (first, timeout_us);
+                }
                 return Some(());
             }
             PATH => {
@@ -263,6 +272,31 @@ impl Waits {
             .extend(self.peers.insert(key).then_some(Peer { key, address }));
         key
     }
+}
+
+/// As [`Turn::timeout_us`]. Only what is left of it can be seen, and a wait with under 5 ms left is taken for
+/// one of Python's slices of waiting for its interpreter lock.
+fn futex_timeout_us(folder: &Path, command: u64, address: u64) -> Option<u32> {
+    const SLICE_US: u32 = 5000;
+    if address == 0 {
+        return Some(0);
+    }
+    let [seconds, nanos]: [u64; 2] = bytemuck::cast(read_memory::<16>(folder, address)?);
+    let command = command as i32;
+    let since = match command & libc::FUTEX_CMD_MASK {
+        libc::FUTEX_WAIT => 0,
+        _ if command & libc::FUTEX_CLOCK_REALTIME != 0 => read_clock(ClockId::CLOCK_REALTIME),
+        _ => now(),
+    };
+    let left = seconds
+        .saturating_mul(1_000_000_000)
+        .saturating_add(nanos)
+        .saturating_sub(since);
+    Some(if left / 1000 <= SLICE_US.into() {
+        SLICE_US
+    } else {
+        u32::MAX
+    })
 }
 
 /// The lowest, which in a server is the one that listens.

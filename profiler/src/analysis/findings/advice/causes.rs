@@ -5,7 +5,7 @@ use super::sites::{self, Site};
 use super::{settings, wording};
 use crate::analysis::aggregate::{Fix, Ranked};
 use crate::analysis::classify::Cause;
-use crate::analysis::findings::evidence::{CauseReport, Describer, trainers_wait};
+use crate::analysis::findings::evidence::{CauseReport, Describer, Facts, trainers_wait};
 use crate::analysis::findings::forecast::Forecaster;
 use crate::analysis::findings::loaders::KnownLoader;
 use crate::analysis::findings::source;
@@ -29,13 +29,19 @@ pub fn advise(
         workers_help,
     };
     let ranked = forecaster.0.causes.ranked();
-    let sizeable = ranked
-        .iter()
-        .zip(causes)
-        .filter(|(each, _)| forecaster.is_sizeable(each.seconds));
+    let sizeable = ranked.iter().zip(causes).filter(|(each, report)| {
+        forecaster.is_sizeable(each.seconds)
+            && (each.cause == ranked[0].cause || !is_behind_nobody_seen(report))
+    });
     sizeable
         .flat_map(|(ranked, report)| adviser.advise(ranked, report))
         .collect()
+}
+
+/// A little of that is the job's own threads, meeting by chance.
+fn is_behind_nobody_seen(report: &CauseReport) -> bool {
+    let facts = report.evidence.first().map(|evidence| &evidence.facts);
+    matches!(facts, Some(Facts::Contender { name, own: false, .. }) if name.is_empty())
 }
 
 struct Adviser<'a> {

@@ -18,6 +18,7 @@ pub fn contender(timeline: &Timeline, contender: Other, item: &Item) -> (String,
     let name = timeline.name_of(contender);
     let own = match contender {
         Other::Thread(id) => !threads[id].is_outsider,
+        Other::Unknown => runnable_threads > usable_cpus,
         _ => false,
     };
     let summary = match contender {

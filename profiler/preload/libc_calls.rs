@@ -41,7 +41,7 @@ pub fn leave(call: &Call, operation: u8, arguments: Arguments, errno: c_int) {
         _ => {}
     }
     let elapsed = sys::now().saturating_sub(call.entered);
-    if elapsed >= SLOW_NS && !(call.result as c_int == -1 && errno == EFAULT) {
+    if elapsed >= SLOW_NS && !(call.result as u32 == u32::MAX && errno == EFAULT) {
         report(call, operation, arguments, elapsed);
     }
 }

@@ -10,7 +10,9 @@ from typing import Any
 
 from ._program import Error, output
 
-FRAME = '<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:0" srcdoc="{}"></iframe>'
+FRAME = (
+    '<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:0" srcdoc="{}"></iframe>'
+)
 
 
 class Profile:

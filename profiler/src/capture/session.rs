@@ -110,7 +110,9 @@ impl Session {
         if let Some(sampler) = &mut sampler {
             sampler.wait_for_start().await?;
         }
-        fallback.iter().for_each(|why| (plan.on_fallback)(why));
+        if let Some(why) = &fallback {
+            (plan.on_fallback)(why);
+        }
         first.starts.push(Start {
             time: now(),
             unix_seconds: SystemTime::UNIX_EPOCH

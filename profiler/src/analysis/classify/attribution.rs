@@ -1,7 +1,7 @@
 //! A piece of the critical path, with its cause.
 
 use super::cause::Cause;
-use crate::analysis::critical_path::{Piece, Pool};
+use crate::analysis::critical_path::{Piece, Pool, TrainersWait};
 use crate::analysis::topology::{Role, Roles};
 use crate::timeline::storage::Place;
 use crate::timeline::{Other, Span, ThreadId};
@@ -40,7 +40,7 @@ impl Attribution {
         self.cause != Cause::PipelineRestart
             && !chain.holds_trainers_gil
             && !chain.links().any(|link| link.pool == Some(Pool::Training))
-            && !chain.wait.is_some_and(|wait| wait.is_own_fetch())
+            && !chain.wait.is_some_and(TrainersWait::is_own_fetch)
             && chain
                 .threads()
                 .any(|thread| roles.of(thread) == Role::Loader)

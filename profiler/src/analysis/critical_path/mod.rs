@@ -6,7 +6,7 @@ mod trainers_waits;
 mod unseen_waker;
 mod walk;
 
-pub use piece::{Awaited, Piece, Pool};
+pub use piece::{Awaited, Piece, Pool, TrainersWait};
 
 use crate::analysis::idle::Gap;
 use crate::analysis::topology::Topology;

@@ -123,15 +123,17 @@ impl Overlay {
             }
         }
         for (tile, call) in self.tiles(Span::new(running.end, span_of(turn).end)) {
-            match call.filter(|_| tile.len() < WAKE_UP) {
-                Some(call) => self.wait_in(&call, tile, turns),
-                None => {
-                    let queued = Turn {
-                        queued_ns: tile.len() as u64,
+            if let Some(call) = call.filter(|_| tile.len() < WAKE_UP) {
+                self.wait_in(&call, tile, turns);
+            } else {
+                let queued_ns = tile.len() as u64;
+                self.push(
+                    Turn {
+                        queued_ns,
                         ..blank(turn, tile)
-                    };
-                    self.push(queued, turns);
-                }
+                    },
+                    turns,
+                );
             }
         }
     }

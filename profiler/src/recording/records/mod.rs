@@ -131,6 +131,7 @@ pub struct Coverage {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[allow(clippy::struct_excessive_bools, reason = "each has a tag of its own")]
 pub struct Start {
     #[prost(uint64, tag = "1")]
     pub time: u64,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::analysis::aggregate::intervals::Intervals;
 use crate::analysis::aggregate::loaders::{Loader, running};
 use crate::analysis::classify::{Attribution, Cause, Classifier, Subject};
+use crate::analysis::critical_path::TrainersWait;
 use crate::analysis::frameworks::{self, Task};
 use crate::analysis::idle::Gap;
 use crate::analysis::topology::{Limits, Role, Topology, cpus_of};
@@ -281,7 +282,7 @@ impl Slice {
             if each.is_loaders(&run.topology.roles) {
                 slice.trainer_waits_for_loader += piece.idle_nanos() / SECOND as f64;
             } else if piece.code.task == Some(Task::Loading)
-                || piece.chain.wait.is_some_and(|wait| wait.is_own_fetch())
+                || piece.chain.wait.is_some_and(TrainersWait::is_own_fetch)
             {
                 inline.push(each.clone());
             } else if let Subject::Contender(Other::Thread(other)) = each.subject

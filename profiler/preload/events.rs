@@ -152,6 +152,7 @@ fn set_thread_value(value: usize) {
 pub fn has_slept() -> bool {
     const RUSAGE_THREAD: c_long = 1;
     const VOLUNTARY_SWITCHES: usize = 16;
+    const INVOLUNTARY_SWITCHES: usize = 17;
     let mut usage = [0_usize; 18];
     // SAFETY: a `rusage` is 18 words.
     unsafe { syscall(number::GETRUSAGE, RUSAGE_THREAD, usage.as_mut_ptr()) };
@@ -159,7 +160,8 @@ pub fn has_slept() -> bool {
     let after =
         usage[VOLUNTARY_SWITCHES] << (2 * ID_BITS) | before & (ID_MASK << ID_BITS | ID_MASK);
     set_thread_value(after);
-    after != before
+    // gVisor counts no switches of either kind.
+    after != before || usage[VOLUNTARY_SWITCHES] + usage[INVOLUNTARY_SWITCHES] == 0
 }
 
 /// Says whether anybody is recording.

@@ -86,7 +86,9 @@ impl Thread {
 
     /// A new process has often called exec by the time that it is first seen.
     pub fn note_exec_unless_copy_of(&self, parent: Option<&Self>, batch: &mut Batch) {
-        if parent.is_none_or(|parent| parent.image != self.image) {
+        // gVisor gives only zeros for where the code is.
+        let is_hidden = self.image.bytes().all(|digit| digit == b'0');
+        if is_hidden || parent.is_none_or(|parent| parent.image != self.image) {
             batch.tasks.push(self.change(Change::Exec));
         }
     }

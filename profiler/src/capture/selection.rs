@@ -43,19 +43,24 @@ impl From<Request> for Wish {
 
 pub struct Selector {
     /// whyidle's own processes may be in the wanted cgroup, or descend from the wanted shell.
-    recorder: u32,
+    spared: [u32; 2],
     /// As first seen, so that an orphan still counts as a descendant.
     parents: HashMap<u32, u32>,
-    newest_task: String,
+    newest_task: u32,
 }
 
 impl Selector {
     pub fn sparing(recorder: u32) -> Self {
         Self {
-            recorder,
+            spared: [recorder, std::process::id()],
             parents: HashMap::new(),
-            newest_task: String::new(),
+            newest_task: 0,
         }
+    }
+
+    /// Whether any process or thread may have been started on the node since the last selection.
+    pub fn may_be_stale(&self) -> bool {
+        newest_task().is_none_or(|newest| newest != self.newest_task)
     }
 
     /// Parents come before their children.
@@ -70,7 +75,7 @@ impl Selector {
                 roots.extend(self.parents.keys().filter(|&&pid| has_cuda(pid)));
             }
         }
-        roots.retain(|&pid| pid != self.recorder && pid != std::process::id());
+        roots.retain(|pid| !self.spared.contains(pid));
         let mut chosen: Vec<_> = self
             .parents
             .keys()
@@ -85,27 +90,34 @@ impl Selector {
         const DEEPEST: usize = 64;
         let lineage =
             || std::iter::successors(Some(pid), |pid| self.parents.get(pid).copied()).take(DEEPEST);
-        let mut below_whyidle =
-            lineage().take_while(|&each| each != self.recorder && each != std::process::id());
+        let mut below_whyidle = lineage().take_while(|each| !self.spared.contains(each));
         below_whyidle
             .any(|each| roots.contains(&each))
             .then(|| lineage().count())
     }
 
     fn refresh(&mut self) {
-        let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-        let newest = load.split_whitespace().last().unwrap_or_default();
-        // gVisor always says 0.
-        if !["", "0"].contains(&newest) && newest == self.newest_task {
+        let newest = newest_task();
+        if newest == Some(self.newest_task) {
             return;
         }
-        newest.clone_into(&mut self.newest_task);
+        self.newest_task = newest.unwrap_or(0);
         let known = std::mem::take(&mut self.parents);
         for pid in numbered_entries(Path::new("/proc")) {
             let parent = known.get(&pid).copied().or_else(|| parent_of(pid));
             self.parents.extend(parent.map(|parent| (pid, parent)));
         }
     }
+}
+
+fn newest_task() -> Option<u32> {
+    let load = std::fs::read_to_string("/proc/loadavg").ok()?;
+    // gVisor always says 0.
+    load.split_whitespace()
+        .last()?
+        .parse()
+        .ok()
+        .filter(|&id| id != 0)
 }
 
 pub fn numbered_entries(folder: &Path) -> impl Iterator<Item = u32> + use<> {

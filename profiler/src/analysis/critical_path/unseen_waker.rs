@@ -5,7 +5,7 @@
 
 use crate::analysis::frameworks::{self, Frame, Task};
 use crate::analysis::topology::{Role, Roles};
-use crate::recording::{Operation, Target};
+use crate::recording::{Operation, State, Target};
 use crate::timeline::{Activity, Block, Nanos, SECOND, Segment, Span, ThreadId, Timeline, storage};
 
 pub struct Candidates {
@@ -151,6 +151,13 @@ fn work(timeline: &Timeline, id: ThreadId, span: Span) -> Vec<(ThreadId, Segment
     let is_work = |segment: &&Segment| match segment.activity {
         Activity::Blocked(block) if storage::tier(&block, &timeline.catalog).is_some() => true,
         Activity::Blocked(block) if block.target == Target::Clients => false,
+        // Nothing says that it is not waiting for work.
+        Activity::Blocked(Block {
+            state: State::Sleeping,
+            operation: Operation::Other,
+            target: Target::Unknown,
+            ..
+        }) => false,
         Activity::Blocked(block) if block.target == Target::NetworkSocket => {
             block.operation != Operation::Connect && (id == thread.process || has_run())
         }

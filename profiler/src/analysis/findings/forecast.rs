@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::evidence::CauseReport;
 use crate::analysis::aggregate::{DeviceTotals, Fix, MOST_WORKERS, SIZEABLE};
 use crate::analysis::classify::Cause;
+use crate::analysis::idle::Method;
 use crate::analysis::steps::Stage;
 
 /// Further workers have to bring at least this much to be worth advising.
@@ -42,7 +43,9 @@ impl Forecaster<'_> {
 
     /// From removing a share of a cause.
     pub fn without(self, cause: Cause, share: f64) -> Option<f64> {
-        Some(self.speedup(self.0.savings.without(cause, share)?))
+        // Without launches, the trainer's computing cannot be told from its launching and its waits for the GPU.
+        let is_known = cause != Cause::TrainerCompute || self.0.method != Method::NvmlAlone;
+        Some(self.speedup(self.0.savings.without(cause, share).filter(|_| is_known)?))
     }
 
     pub fn with_workers(self, stage: Stage, count: usize) -> Option<f64> {

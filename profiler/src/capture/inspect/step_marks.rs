@@ -15,8 +15,7 @@ use crate::recording::{Batch, Loss, Mark, MarkKind};
 const DESCRIPTORS: std::ops::Range<u32> = 1000..1002;
 const NAME: &str = "whyidle-steps-1-";
 const ENTRIES: u64 = 8192;
-const INTERVAL: Duration = Duration::from_millis(100);
-const SEARCH_EVERY: u32 = 2;
+const INTERVAL: Duration = Duration::from_millis(250);
 
 /// Its time, its samples, its thread, and how many there have been with it.
 type Entry = [u64; 4];
@@ -32,7 +31,6 @@ struct Steps {
 
 pub struct StepMarks {
     began: u64,
-    rounds: u32,
     by_process: HashMap<u32, Steps>,
 }
 
@@ -40,7 +38,6 @@ impl StepMarks {
     pub fn new() -> Self {
         Self {
             began: now(),
-            rounds: 0,
             by_process: HashMap::new(),
         }
     }
@@ -48,12 +45,7 @@ impl StepMarks {
 
 impl Inspector for StepMarks {
     fn sample(&mut self, family: &Family, found: &mut Batch) -> Duration {
-        self.rounds = self.rounds.wrapping_add(1);
-        let searched = family
-            .processes
-            .iter()
-            .filter(|_| self.rounds.is_multiple_of(SEARCH_EVERY));
-        for (&pid, process) in searched.filter(|(_, process)| !process.is_outsider) {
+        for (&pid, process) in family.processes.iter().filter(|(_, it)| !it.is_outsider) {
             if !self.by_process.contains_key(&pid) {
                 let (image, last) = (process.image, (0, self.began));
                 self.by_process.extend(open(pid).map(|file| {
@@ -79,7 +71,6 @@ impl Inspector for StepMarks {
     }
 
     fn finish(&mut self, family: &Family, found: &mut Batch) {
-        self.rounds = SEARCH_EVERY - 1;
         self.sample(family, found);
     }
 }
@@ -112,6 +103,7 @@ impl Steps {
     }
 
     fn read(&mut self, pid: u32, process: Option<&Process>, found: &mut Batch) {
+        let mut overwritten = 0;
         for _ in 0..2 * ENTRIES {
             let wanted = self.last.0.saturating_add(1);
             let Some([time, samples, tid, number]) =
@@ -120,20 +112,19 @@ impl Steps {
                 return;
             };
             let since = self.last.1;
-            self.last = (number, time.max(since));
             if number > wanted {
-                // It has been overwritten. The oldest that is left may be the very next.
-                self.last = (number.saturating_sub(ENTRIES).max(wanted), since);
-                let oldest = self
-                    .entry(self.last.0.saturating_add(1))
-                    .map_or(time, |entry| entry[0]);
-                let events = self.last.0 - wanted + 1;
-                found.losses.extend((oldest > since).then_some(Loss {
+                self.last.0 = number.saturating_sub(ENTRIES).max(wanted);
+                overwritten += self.last.0 - wanted + 1;
+                continue;
+            }
+            self.last = (number, time.max(since));
+            let events = std::mem::take(&mut overwritten);
+            if time > since {
+                found.losses.extend((events > 0).then_some(Loss {
                     from: since,
-                    to: oldest,
+                    to: time,
                     events,
                 }));
-            } else if time > since {
                 // In another PID namespace, the thread's id is not ours.
                 let tid = tid as u32;
                 if tid == pid || process.is_some_and(|it| it.threads.contains_key(&tid)) {
@@ -149,5 +140,44 @@ impl Steps {
                 });
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of `count` steps, whose times are their numbers: those that are read, and the losses.
+    fn read(count: u64, began: u64) -> (Vec<u64>, Vec<[u64; 2]>) {
+        let mut entries = vec![Entry::default(); ENTRIES as usize];
+        for number in 1..=count {
+            entries[((number - 1) % ENTRIES) as usize] = [number, 0, 1, number];
+        }
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(bytemuck::cast_slice(&entries), 0)
+            .unwrap();
+        let (mut steps, mut found) = (
+            Steps {
+                file,
+                image: 0,
+                tid: 1,
+                last: (0, began),
+            },
+            Batch::default(),
+        );
+        steps.read(1, None, &mut found);
+        let losses = found.losses.iter().map(|loss| [loss.from, loss.to]);
+        (
+            found.marks.iter().map(|mark| mark.start).collect(),
+            losses.collect(),
+        )
+    }
+
+    #[test]
+    fn only_steps_that_were_overwritten_during_the_recording_are_a_loss() {
+        assert_eq!(read(3, 0), (vec![1, 2, 3], vec![]));
+        assert_eq!(read(100_000, 99_998), (vec![99_999, 100_000], vec![]));
+        let (kept, losses) = read(ENTRIES + 10, 5);
+        assert_eq!((kept.len() as u64, losses), (ENTRIES, vec![[5, 11]]));
     }
 }

@@ -14,14 +14,14 @@ use super::link::Message;
 use super::now;
 use super::preload::Decoder;
 use super::selection::{Request, Wish};
-use sampler::Sampler;
+use sampler::{PAUSE_PER_WORK, Sampler, thread_time};
 
 const MEAN_INTERVAL: Duration = Duration::from_millis(10);
-/// Pauses this many times as long as it worked, so that a large job is sampled less often.
-const PAUSE_PER_WORK: u32 = 15;
+/// Slow calls say when most waits were, so fewer samples do.
+const MEAN_INTERVAL_WITH_PRELOAD: Duration = Duration::from_millis(20);
 const SEARCH_INTERVAL_NS: u64 = 50_000_000;
-/// The ring fills in this time at six million events a second.
-const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
+/// The ring fills in this time at four million events a second.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(30);
 
 const FILES: [(&str, &str); 4] = [
     ("schedstat", "a wait for a CPU counts as computing"),
@@ -58,6 +58,9 @@ pub fn start(
         };
         // Only now, because a job that is started inherits the limit.
         super::allow_many_files();
+        let interval = preload
+            .as_ref()
+            .map_or(MEAN_INTERVAL, |_| MEAN_INTERVAL_WITH_PRELOAD);
         let mut sampler = Sampler::new(&wish, preload);
         let mut searched = 0;
         loop {
@@ -72,7 +75,7 @@ pub fn start(
             let began = thread_time();
             if is_last || now() - searched >= SEARCH_INTERVAL_NS {
                 searched = now();
-                sampler.search();
+                sampler.search_if_stale();
                 let message = Message {
                     batch: sampler.take(is_last),
                     failure: None,
@@ -83,7 +86,7 @@ pub fn start(
                 }
             }
             sampler.sample();
-            let pause = MEAN_INTERVAL.max(thread_time().saturating_sub(began) * PAUSE_PER_WORK);
+            let pause = interval.max(thread_time().saturating_sub(began) * PAUSE_PER_WORK);
             // Jittered, so that it cannot fall into step with a training loop.
             let mut pause = pause
                 .min(Duration::from_millis(500))
@@ -97,10 +100,4 @@ pub fn start(
         }
     });
     incoming
-}
-
-fn thread_time() -> Duration {
-    Duration::from_nanos(super::read_clock(
-        nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID,
-    ))
 }

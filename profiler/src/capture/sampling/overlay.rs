@@ -8,8 +8,7 @@ use std::collections::VecDeque;
 use crate::recording::{State, Turn};
 use crate::timeline::{MILLISECOND, Nanos, Span};
 
-/// How far from its place sampling may have put some time.
-const BLUR: Nanos = 30 * MILLISECOND;
+const LEAST_BLUR: Nanos = 50 * MILLISECOND;
 /// A shorter wait for a CPU is the ordinary end of a call, and does not divide it.
 const WAKE_UP: Nanos = MILLISECOND / 2;
 
@@ -21,6 +20,8 @@ pub struct Overlay {
     calls: VecDeque<Turn>,
     /// Running time that has not been given a new place. It is negative if it was given one in advance.
     displaced: Nanos,
+    /// Of the latest sampled turn of work, which is about the interval of sampling.
+    latest_length: Nanos,
     /// Read, written and fetched, in running time that has no place yet.
     bytes: [u64; 3],
     /// A call's wait that the next sampled turn may prolong, with the call's start.
@@ -79,6 +80,11 @@ impl Overlay {
         turns.extend(self.open.take_if(is_over).map(|open| open.0));
     }
 
+    /// How far from its place sampling may have put some time.
+    fn blur(&self) -> Nanos {
+        LEAST_BLUR.max(2 * self.latest_length)
+    }
+
     /// Tiles `span`, with the call that covers each tile.
     fn tiles(&self, span: Span) -> Vec<(Span, Option<Turn>)> {
         let (mut tiles, mut reached) = (Vec::new(), span.start);
@@ -106,6 +112,7 @@ impl Overlay {
         for (kept, bytes) in self.bytes.iter_mut().zip(moved) {
             *kept += bytes;
         }
+        self.latest_length = span_of(turn).len();
         let running = running_in(turn);
         let tiles = self.tiles(running);
         let mut left: Nanos = tiles
@@ -113,7 +120,7 @@ impl Overlay {
             .filter(|tile| tile.1.is_none())
             .map(|tile| tile.0.len())
             .sum();
-        self.displaced = (self.displaced + running.len() - left).min(BLUR);
+        self.displaced = (self.displaced + running.len() - left).min(self.blur());
         for (tile, call) in tiles {
             if let Some(call) = call {
                 self.wait_in(&call, tile, turns);
@@ -143,7 +150,7 @@ impl Overlay {
         let soon = self
             .sampled
             .iter()
-            .take_while(|next| span_of(next).start < span.end + BLUR);
+            .take_while(|next| span_of(next).start < span.end + self.blur());
         let covered = soon
             .flat_map(|next| self.tiles(running_in(next)))
             .filter(|tile| tile.1.is_some());
@@ -162,7 +169,7 @@ impl Overlay {
             }
             let owed = self.displaced + if is_blurred { displaced_soon } else { 0 };
             let ran = Span::new(tile.start, tile.start + owed.clamp(0, tile.len()));
-            self.displaced = (self.displaced - ran.len()).max(-BLUR);
+            self.displaced = (self.displaced - ran.len()).max(-self.blur());
             if !ran.is_empty() {
                 self.run(wait, ran, 0.0, turns);
             }

@@ -2,15 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::time::ClockId;
 
 use super::overlay::Overlay;
 use super::thread::{LONGEST_TURN_NS, Thread};
 use super::wait::Waits;
-use crate::capture::now;
 use crate::capture::preload::Decoder;
 use crate::capture::selection::{Selector, Wish, numbered_entries, parent_of};
+use crate::capture::{now, read_clock};
 use crate::recording::{Batch, Change};
 
+/// It pauses this many times as long as it worked, so that a large job is sampled less often.
+pub const PAUSE_PER_WORK: u32 = 15;
 /// A call is heard of only when it ends, so turns are held back for the longest that needs exact edges.
 const HELD_BACK_NS: u64 = LONGEST_TURN_NS;
 const UNFINISHED_MARKS_INTERVAL_NS: u64 = 1_000_000_000;
@@ -19,6 +24,9 @@ pub struct Sampler {
     selector: Selector,
     /// The processes that were asked for, and those that have been seen to descend from them.
     pids: BTreeSet<u32>,
+    /// A new thread has its id a moment before it is listed, so one more search follows.
+    was_stale: bool,
+    next_search: Instant,
     threads: BTreeMap<u32, (Thread, Overlay)>,
     waits: Waits,
     preload: Option<Decoder>,
@@ -31,6 +39,8 @@ impl Sampler {
         let mut sampler = Self {
             selector: Selector::sparing(std::process::id()),
             pids: BTreeSet::new(),
+            was_stale: true,
+            next_search: Instant::now(),
             threads: BTreeMap::new(),
             waits: Waits::default(),
             preload,
@@ -51,7 +61,26 @@ impl Sampler {
         }
     }
 
-    pub fn search(&mut self) {
+    pub fn search_if_stale(&mut self) {
+        let is_stale = self.selector.may_be_stale();
+        if std::mem::replace(&mut self.was_stale, is_stale) || is_stale {
+            self.search();
+        }
+    }
+
+    /// On a node with many processes it is slow, and so is done less often.
+    fn search(&mut self) {
+        let began = thread_time();
+        if Instant::now() >= self.next_search {
+            self.take_up_new_threads();
+            self.next_search =
+                Instant::now() + thread_time().saturating_sub(began) * PAUSE_PER_WORK;
+        } else {
+            self.was_stale = true;
+        }
+    }
+
+    fn take_up_new_threads(&mut self) {
         let mut new = self.unknown_threads(&Wish {
             pids: self.pids.iter().copied().collect(),
             ..Wish::default()
@@ -105,10 +134,16 @@ impl Sampler {
         {
             self.search();
         }
-        for (pid, _) in drained.threads {
-            // An orphan is the job's too, though no search would find it.
-            if !self.pids.contains(&pid) {
-                self.take_up(pid, pid, Change::Fork);
+        // An orphan is the job's too, though no search would find it.
+        let mut unknown: Vec<_> = drained
+            .threads
+            .into_iter()
+            .flat_map(|(pid, tid)| [(pid, pid), (pid, tid)])
+            .collect();
+        unknown.sort_by_key(|&(pid, tid)| pid.max(tid));
+        for (pid, tid) in unknown {
+            if !self.threads.contains_key(&tid) {
+                self.take_up(pid, tid, Change::Fork);
             }
         }
         for call in drained.calls {
@@ -170,4 +205,8 @@ impl Sampler {
             .retain(|sample| self.threads.contains_key(&sample.tid));
         std::mem::take(&mut self.batch)
     }
+}
+
+pub fn thread_time() -> Duration {
+    Duration::from_nanos(read_clock(ClockId::CLOCK_THREAD_CPUTIME_ID))
 }

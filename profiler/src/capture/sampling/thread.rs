@@ -27,8 +27,10 @@ pub struct Thread {
     pub pid: u32,
     tid: u32,
     folder: PathBuf,
-    /// Held open, so that it fails rather than describes another thread with the same id. gVisor has none.
+    /// Held open, so that they fail rather than describe another thread with the same id. gVisor lacks the first.
     statistics: Option<File>,
+    status: File,
+    io: Option<File>,
     sampled_at: u64,
     /// Not yet taken.
     pub turns: Vec<Turn>,
@@ -62,6 +64,8 @@ impl Thread {
             pid,
             tid,
             statistics: File::open(folder.join("schedstat")).ok(),
+            status: File::open(folder.join("stat")).ok()?,
+            io: File::open(folder.join("io")).ok(),
             sampled_at: now(),
             turns: Vec::new(),
             folder,
@@ -205,8 +209,9 @@ impl Thread {
             });
         };
         let mut text = [0; 80];
-        let length = statistics.read_at(&mut text, 0).ok()?;
-        let mut numbers = str::from_utf8(&text[..length]).ok()?.split_whitespace();
+        let mut numbers = str::from_utf8(read(statistics, &mut text)?)
+            .ok()?
+            .split_whitespace();
         let mut next = || numbers.next()?.parse().ok();
         Some(Totals {
             running: next()?,
@@ -216,7 +221,12 @@ impl Thread {
     }
 
     fn read_bytes(&self) -> [u64; 3] {
-        let text = std::fs::read_to_string(self.folder.join("io")).unwrap_or_default();
+        let mut buffer = [0; 512];
+        let text = self
+            .io
+            .as_ref()
+            .and_then(|io| str::from_utf8(read(io, &mut buffer)?).ok());
+        let text = text.unwrap_or_default();
         let value = |key| {
             text.lines()
                 .find_map(|line| line.strip_prefix(key)?.parse().ok())
@@ -227,7 +237,8 @@ impl Thread {
     /// The name is between the first and the last bracket, and may be any bytes.
     fn stat(&self) -> Option<Stat> {
         const CODE_START: usize = 23;
-        let text = std::fs::read(self.folder.join("stat")).ok()?;
+        let mut buffer = [0; 1024];
+        let text = read(&self.status, &mut buffer)?;
         let name = text.iter().position(|&byte| byte == b'(')? + 1
             ..text.iter().rposition(|&byte| byte == b')')?;
         let columns: Vec<_> = str::from_utf8(&text[name.end + 1..])
@@ -241,4 +252,9 @@ impl Thread {
             image: columns.get(CODE_START..CODE_START + 3)?.concat(),
         })
     }
+}
+
+fn read<'a>(file: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let length = file.read_at(buffer, 0).ok()?;
+    buffer.get(..length)
 }

@@ -12,6 +12,7 @@ mod inspect;
 mod invoker;
 mod job;
 mod link;
+mod losses;
 mod mappings;
 mod marks;
 pub mod memory;

@@ -46,6 +46,7 @@ pub const DATA_LOADER: Loader = Loader {
 #[rustfmt::skip]
 const PYTHON: Library = Library {
     frames: &[
+        (Does(Restart), "multiprocessing/spawn.py", &["prepare"]),
         (Does(Handoff), "multiprocessing/resource_sharer.py", &[]),
         (Does(Handoff), "multiprocessing/queues.py", &["_feed"]),
         (Relay, "multiprocessing/resource_sharer.py", &["_serve"]),

@@ -314,6 +314,7 @@ fn the_trainers_own_time() {
     let collective = "torch/distributed/distributed_c10d.py";
     let (behind_tenant, behind_worker) = (queues(Party::Outside, Party::Outside), queues(Party::Job, Party::Job).with(|turn| turn.contender_id = WORKER));
     assert_named(TRAINER, &[
+        (runs().at("multiprocessing/spawn.py", "prepare"), "pipeline.restart", "restart", "persistent_workers"),
         (runs().at("train.py", "log"), "trainer.compute", "log (train.py:7)", "Move log (train.py:7) into"),
         (runs().at(fetch, "fetch"), "pipeline.preprocess", "on the trainer's thread", "ahead of time"),
         (waits(Sleep, Target::Unknown).at(fetch, "fetch"), "pipeline.wait", "a sleep", "no advice"),

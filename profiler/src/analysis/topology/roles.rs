@@ -291,7 +291,7 @@ impl Roles {
             let end = process.exited.map_or(Nanos::MAX, |exited| {
                 let ending = Span::new(exited - LONGEST_SHUTDOWN, exited);
                 let last_wait = process.segments_in(ending).iter().rfind(|segment| {
-                    matches!(segment.activity, Activity::Blocked(block) if block.target == Target::Pipe && self.is_wait_for_work(&block))
+                    matches!(segment.activity, Activity::Blocked(block) if block.target == Target::Pipe && (block.is_unresolved || self.is_wait_for_work(&block)))
                 });
                 last_wait.map_or(exited - USUAL_SHUTDOWN, |wait| wait.span.end)
             });

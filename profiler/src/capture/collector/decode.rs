@@ -12,15 +12,16 @@ use super::duty_cycle::Hits;
 use super::kernel_stacks::KernelStacks;
 use super::uprobes::Attacher;
 use crate::capture::cuda_symbols::Symbol;
+use crate::capture::losses::Losses;
 use crate::capture::marks::Marks;
 use crate::capture::places::Places;
 use crate::capture::selection::parent_of;
 use crate::capture::syscalls::Syscalls;
 use crate::capture::wire::{self, counter, party, state, tag, target};
-use crate::capture::{Detail, now, text_of};
+use crate::capture::{Detail, text_of};
 use crate::recording::{
-    Batch, Call, Change, CpuSample, CudaCall, DiskRequest, File, Loss, Operation, Outsider, Party,
-    Peer, State, Target, TaskChange, Turn,
+    Batch, Call, Change, CpuSample, CudaCall, DiskRequest, File, Operation, Outsider, Party, Peer,
+    State, Target, TaskChange, Turn,
 };
 
 const MOST_REMEMBERED_OUTSIDERS: usize = 10_000;
@@ -40,8 +41,7 @@ pub struct Decoder {
     counters: PerCpuArray<MapData, u64>,
     hits: HashMap<u32, Hits>,
     pub marks: Marks,
-    /// Everything that was lost up to some time.
-    lost: Loss,
+    losses: Losses,
 }
 
 impl Decoder {
@@ -63,10 +63,7 @@ impl Decoder {
             counters,
             hits: HashMap::new(),
             marks: Marks::default(),
-            lost: Loss {
-                to: now(),
-                ..Loss::default()
-            },
+            losses: Losses::from_now(),
         }
     }
 
@@ -128,20 +125,10 @@ impl Decoder {
             per_cpu.map_or(0, |per_cpu| per_cpu.iter().sum::<u64>())
         };
         let events = total(counter::LOST_EVENTS) + total(counter::UNFOLLOWED_THREADS);
-        let to = now();
-        if events > self.lost.events {
+        if let Some(loss) = self.losses.count(events) {
             self.marks.note_loss();
-            batch.losses.push(Loss {
-                from: self.lost.to,
-                to,
-                events: events - self.lost.events,
-            });
+            batch.losses.push(loss);
         }
-        self.lost = Loss {
-            from: 0,
-            to,
-            events,
-        };
     }
 
     fn turn(&mut self, event: &wire::Turn, batch: &mut Batch) {

@@ -12,9 +12,10 @@ use super::cpu_samples::CpuSamples;
 use super::reader::Reader;
 use super::ring::{self, Event, kind, object};
 use crate::capture::cuda_symbols::Symbol;
+use crate::capture::losses::Losses;
 use crate::capture::marks::Marks;
 use crate::capture::{now, text_of, wire};
-use crate::recording::{Batch, Call, CudaCall, CudaProbe, Loss, Mark, Operation};
+use crate::recording::{Batch, Call, CudaCall, CudaProbe, Mark, Operation};
 
 const _: () = assert!(
     ring::point::ENTER as u32 == wire::point::ENTER
@@ -59,8 +60,7 @@ pub struct Decoder {
     pub marks: Marks,
     /// By process.
     named: HashSet<(u32, u32)>,
-    /// Everything that was lost up to some time.
-    lost: Loss,
+    losses: Losses,
 }
 
 impl Decoder {
@@ -70,10 +70,7 @@ impl Decoder {
             cpu_samples: CpuSamples::open(),
             marks: Marks::default(),
             named: HashSet::new(),
-            lost: Loss {
-                to: now(),
-                ..Loss::default()
-            },
+            losses: Losses::from_now(),
         }
     }
 
@@ -96,20 +93,10 @@ impl Decoder {
             }
         });
         self.cpu_samples.drain(&mut batch.cpu_samples);
-        let (events, to) = (self.reader.lost(), now());
-        if events > self.lost.events {
+        if let Some(loss) = self.losses.count(self.reader.lost()) {
             self.marks.note_loss();
-            batch.losses.push(Loss {
-                from: self.lost.to,
-                to,
-                events: events - self.lost.events,
-            });
+            batch.losses.push(loss);
         }
-        self.lost = Loss {
-            from: 0,
-            to,
-            events,
-        };
         drained
     }
 

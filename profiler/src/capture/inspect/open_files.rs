@@ -26,6 +26,13 @@ pub fn written_last(pid: u32) -> Option<OpenFile> {
                 && !path.starts_with("/dev")
                 && !path.to_string_lossy().starts_with("/memfd:");
             let file = is_stored.then(|| std::fs::metadata(link.path()))?.ok()?;
+            let details = std::fs::read_to_string(format!(
+                "/proc/{pid}/fdinfo/{}",
+                link.file_name().to_str()?
+            ))
+            .ok()?;
+            // One that is changed through a mapping, such as a cache's index, is no stream of output.
+            (file.len() == 0 || !details.starts_with("pos:\t0\n")).then_some(())?;
             Some((
                 file.modified()
                     .ok()

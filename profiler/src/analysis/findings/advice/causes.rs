@@ -88,7 +88,7 @@ impl Adviser<'_> {
             .max_by(|a, b| idle(a).total_cmp(&idle(b)));
         let mut advice = Vec::new();
         for site in sites::of(self.topology, ranked, loader) {
-            let Some(each) = self.at_site(ranked, report, &site, loader) else {
+            let Some(each) = self.at_site(ranked, report, &site, loader, advice.is_empty()) else {
                 continue;
             };
             let is_about_code = each.speedup < whole;
@@ -106,6 +106,7 @@ impl Adviser<'_> {
         report: &CauseReport,
         site: &Site,
         loader: Option<&KnownLoader>,
+        is_first: bool,
     ) -> Option<Advice> {
         let timeline = self.topology.timeline;
         let has_stacks = !timeline
@@ -141,7 +142,8 @@ impl Adviser<'_> {
             return None;
         }
         let gain = |seconds| {
-            let share = if is_about_code {
+            // A lesser site cannot claim what a larger one has been promised.
+            let share = if is_about_code || !is_first {
                 seconds / ranked.seconds
             } else {
                 1.0

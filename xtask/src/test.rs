@@ -25,10 +25,12 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
         .run()?;
         build::executable(shell, "end_to_end", "dev")
     })?;
+    if filter.is_none() {
+        wheel::check(shell)?;
+    }
     end_to_end(shell, &tests, &prometheus, filter)?;
     if filter.is_none() {
         vm::run(shell, None, None)?;
-        wheel::check(shell)?;
         install::check(shell)?;
     }
     Ok(())

@@ -25,7 +25,7 @@ def let_recorder_read() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(recorder_pid), 0, 0, 0)
 
 
-os.register_at_fork(after_in_child=lambda: recorder_pid and let_recorder_read())
+os.register_at_fork(after_in_child=lambda: let_recorder_read() if recorder_pid else None)
 
 
 def remove(path: str, owner: int) -> None:

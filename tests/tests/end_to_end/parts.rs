@@ -10,8 +10,7 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn the_report_comes_while_the_job_goes_on_and_its_status_is_kept() {
     // The job ends only once the report is out.
-    const JOB: &str =
-        r#""$@" & until grep -q Recording: said; do sleep 0.1; done; kill $!; exit 7"#;
+    const JOB: &str = r#"setsid "$@" & until grep -q Recording: said; do sleep 0.1; done; kill -KILL -$!; exit 7"#;
     for mode in ["ebpf", "preload"] {
         let rig = Rig::default();
         let mut run = rig.whyidle(&["run", "-o", "job.whyidle", "--mode", mode]);

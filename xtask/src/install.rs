@@ -38,7 +38,12 @@ pub fn check(shell: &Shell) -> Result<()> {
     )
     .run()?;
     let name = concat!("whyidle-", env!("CARGO_PKG_VERSION"));
-    cmd!(shell, "tar -xzf {folder}/package/{name}.crate -C {scratch}").run()?;
+    // With the archive's fixed dates, cargo would take an earlier build of the package for this one.
+    cmd!(
+        shell,
+        "tar -xzmf {folder}/package/{name}.crate -C {scratch}"
+    )
+    .run()?;
     let unpacked = scratch.join(name).display().to_string();
     install_and_demo(shell, scratch, &["--path", &unpacked, UNOPTIMISED])
 }

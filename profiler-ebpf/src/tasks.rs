@@ -30,6 +30,18 @@ pub struct Thread {
     /// When its rate limit was last renewed, and its turns since.
     pub turns_since: u64,
     pub turns: u64,
+    pub query: Query,
+}
+
+/// The thread's latest query of a CUDA event or stream.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Query {
+    pub subject: u64,
+    pub result: u64,
+    /// When one was last sent, and how many there have been since.
+    pub sent: u64,
+    pub unsent: u64,
 }
 
 /// Keyed by the address of the task, which unlike its id survives exec and is never ambiguous.

@@ -1,64 +1,65 @@
 //! Calls into the driver, and the two ways in which its functions are found by name.
 
 use core::ffi::{CStr, c_char, c_int};
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::cuda_functions::{SUFFIXES, cuda_functions};
-use crate::events;
+use crate::cuda_functions::{IN_LAUNCH_CONFIG, SUFFIXES, cuda_functions};
 use crate::hook::{Call, Hook, Kind};
 use crate::ring::kind;
 use crate::symbols::next_definition;
+use crate::{events, sys};
 
 /// An id that no followed function has.
-pub const GET_PROC_ADDRESS: u8 = u8::MAX;
+pub const GET_PROC_ADDRESS: u16 = u16::MAX;
 const RTLD_NEXT: usize = usize::MAX;
 const PER_THREAD_DEFAULT_STREAM: usize = 2;
+/// A process that spins on a query sends an unchanged answer no more often than this.
+const QUERY_INTERVAL_NS: u64 = 500_000;
 
 /// One for each address that was handed out. There may be several behind a name, as under a shim.
-pub static HANDED_OUT: [Hook; 144] = [const { Hook::new("", Kind::Driver, 0) }; 144];
+pub static HANDED_OUT: [Hook; 576] = [const { Hook::new("", Kind::Driver, 0) }; 576];
 static HANDED_OUT_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// When a query was last sent, and its result.
+static LAST_QUERY: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// From an index of [`HANDED_OUT`] to its entry point.
 type Entry = fn(usize) -> Option<usize>;
 
-#[derive(Clone, Copy)]
-enum Stream {
-    Default,
-    Argument(usize),
-    InLaunchConfig,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sent {
+    OnEntry,
+    OnReturn,
+    Both,
 }
 
 struct Function {
     name: &'static str,
-    may_wait: bool,
-    stream: Stream,
+    sent: Sent,
+    stream: u8,
 }
 
 macro_rules! table {
-    (@waits Launch) => { false };
-    (@waits CopyOnDevice) => { false };
-    (@waits SetContext) => { false };
-    (@waits RetainDevice) => { false };
-    (@waits $other:ident) => { true };
-    (@stream NO_STREAM) => { Stream::Default };
-    (@stream ARG1) => { Stream::Argument(0) };
-    (@stream ARG2) => { Stream::Argument(1) };
-    (@stream ARG4) => { Stream::Argument(3) };
-    (@stream ARG9) => { Stream::Argument(8) };
-    (@stream LAUNCH_CONFIG) => { Stream::InLaunchConfig };
-    ($($name:literal $call:ident $stream:ident,)*) => {
-        &[$(Function { name: $name, may_wait: table!(@waits $call), stream: table!(@stream $stream) }),*]
+    (@sent Launch) => { Sent::OnEntry };
+    (@sent CopyOnDevice) => { Sent::OnEntry };
+    (@sent SetContext) => { Sent::OnEntry };
+    (@sent RetainDevice) => { Sent::OnEntry };
+    (@sent RecordEvent) => { Sent::OnEntry };
+    (@sent AwaitEvent) => { Sent::OnEntry };
+    (@sent Pending) => { Sent::OnReturn };
+    (@sent $other:ident) => { Sent::Both };
+    ($($name:literal $call:ident $stream:literal $essential:literal,)*) => {
+        &[$(Function { name: $name, sent: table!(@sent $call), stream: $stream }),*]
     };
 }
 const FUNCTIONS: &[Function] = cuda_functions!(table);
 
-pub const fn id_of(name: &str, variant: usize) -> u8 {
+pub const fn id_of(name: &str, variant: usize) -> u16 {
     let mut index = 0;
     while !FUNCTIONS[index].name.eq_ignore_ascii_case(name) {
         index += 1;
     }
-    (index * SUFFIXES.len() + variant) as u8
+    (index * SUFFIXES.len() + variant) as u16
 }
 
 /// For a call to a driver that is not loaded, as through a weak reference.
@@ -66,41 +67,92 @@ pub extern "C" fn not_initialised() -> c_int {
     3
 }
 
-pub fn enter(call: &Call) -> bool {
-    const STREAM_IN_LAUNCH_CONFIG: usize = 32;
+fn function_of(call: &Call) -> Option<(u16, &'static Function)> {
     let id = call.hook.id.load(Relaxed);
-    let Some(function) = FUNCTIONS.get(usize::from(id) / SUFFIXES.len()) else {
+    Some((id, FUNCTIONS.get(usize::from(id) / SUFFIXES.len())?))
+}
+
+fn stream_of(call: &Call, function: &Function) -> usize {
+    const STREAM_IN_LAUNCH_CONFIG: usize = 32;
+    match function.stream {
+        0 => 0,
+        IN_LAUNCH_CONFIG if call.arg(0) == 0 => 0,
+        // SAFETY: it points to a `CUlaunchConfig`, which the driver is about to read.
+        IN_LAUNCH_CONFIG => unsafe { *((call.arg(0) + STREAM_IN_LAUNCH_CONFIG) as *const usize) },
+        number => call.arg(usize::from(number) - 1),
+    }
+}
+
+pub fn enter(call: &Call) -> bool {
+    let Some((id, function)) = function_of(call) else {
         return true;
     };
-    let stream = match function.stream {
-        Stream::Argument(index) => call.arg(index),
-        Stream::InLaunchConfig if call.arg(0) != 0 => {
-            // SAFETY: it points to a `CUlaunchConfig`, which the driver is about to read.
-            unsafe { *((call.arg(0) + STREAM_IN_LAUNCH_CONFIG) as *const usize) }
-        }
-        _ => 0,
-    };
-    let args = [stream, call.arg(0), call.arg(1), call.arg(2)];
-    events::send(kind::CUDA_CALL, id, args, &[]) && function.may_wait
+    if function.sent == Sent::OnReturn {
+        return events::is_recording();
+    }
+    let args = [
+        stream_of(call, function),
+        call.arg(0),
+        call.arg(1),
+        call.arg(2),
+    ];
+    events::send(kind::CUDA_CALL, id, args, &[]) && function.sent == Sent::Both
 }
 
 pub fn leave(call: &Call, entry: Entry) {
-    let id = call.hook.id.load(Relaxed);
-    if id != GET_PROC_ADDRESS {
-        events::send(kind::CUDA_RETURN, id, [0; 4], &[]);
-        return;
+    match function_of(call) {
+        None => after_get_proc_address(call, entry),
+        Some((id, function)) if function.sent == Sent::OnReturn => {
+            let ([sent, result], time) = (&LAST_QUERY, sys::now());
+            let answer = call.result as u32;
+            if result.swap(answer.into(), Relaxed) != answer.into()
+                || time.wrapping_sub(sent.load(Relaxed)) >= QUERY_INTERVAL_NS
+            {
+                sent.store(time, Relaxed);
+                let args = [stream_of(call, function), call.arg(0), 0, call.result];
+                events::send_at(time, kind::CUDA_CALL, id, args, &[]);
+            }
+        }
+        Some((id, _)) => drop(events::send(kind::CUDA_RETURN, id, [0; 4], &[])),
     }
+}
+
+fn after_get_proc_address(call: &Call, entry: Entry) {
+    /// Where two versions of a function are followed, the later came with this CUDA.
+    const LATER_VERSION: c_int = 13_000;
     let (name, place) = (call.arg(0) as *const c_char, call.arg(1) as *mut usize);
     if call.result as c_int != 0 || name.is_null() || place.is_null() {
         return;
     }
-    // The driver chooses the version. Whichever it is, it gets the caller's arguments untouched.
     // SAFETY: the driver has just read the one and written to the other.
     let (name, address) = unsafe { (CStr::from_ptr(name).to_bytes(), &mut *place) };
     let is_named = |known: &str| known.strip_suffix("_v2").unwrap_or(known).as_bytes() == name;
     let variant = usize::from(call.arg(3) & PER_THREAD_DEFAULT_STREAM != 0);
-    let id = match FUNCTIONS.iter().position(|each| is_named(each.name)) {
-        Some(index) => (index * SUFFIXES.len() + variant) as u8,
+    let versions = (0..FUNCTIONS.len()).filter(|&index| is_named(FUNCTIONS[index].name));
+    let exported = |index: usize| {
+        (0..SUFFIXES.len()).find_map(|variant| {
+            let mut buffer = [0; 64];
+            let letters = FUNCTIONS[index]
+                .name
+                .bytes()
+                .chain(SUFFIXES[variant].bytes());
+            let length = buffer
+                .iter_mut()
+                .zip(letters)
+                .map(|(to, from)| *to = from)
+                .count();
+            (next_definition(buffer.get(..length)?)? == *address).then_some((index, variant))
+        })
+    };
+    // NVIDIA's driver hands out its exports. Whichever version it is, it gets its arguments untouched.
+    let by_version = || {
+        let is_asked_for = |&index: &usize| {
+            FUNCTIONS[index].name.ends_with("_v2") == (call.arg(2) as c_int >= LATER_VERSION)
+        };
+        Some((versions.clone().max_by_key(is_asked_for)?, variant))
+    };
+    let id = match versions.clone().find_map(exported).or_else(by_version) {
+        Some((index, variant)) => (index * SUFFIXES.len() + variant) as u16,
         None if is_named("cuGetProcAddress") => GET_PROC_ADDRESS,
         None => return,
     };
@@ -108,7 +160,7 @@ pub fn leave(call: &Call, entry: Entry) {
 }
 
 /// The name that `dlsym` is asked for, and its id if it is followed.
-fn wanted(call: &Call) -> Option<(&[u8], u8)> {
+fn wanted(call: &Call) -> Option<(&[u8], u16)> {
     let name = Some(call.arg(1) as *const c_char).filter(|name| !name.is_null())?;
     // SAFETY: `dlsym` takes a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
@@ -119,7 +171,7 @@ fn wanted(call: &Call) -> Option<(&[u8], u8)> {
     let mut variants = functions.flat_map(|each| SUFFIXES.map(|suffix| (each.name, suffix)));
     let id = variants
         .position(|(stem, suffix)| name.strip_prefix(stem.as_bytes()) == Some(suffix.as_bytes()))?;
-    Some((name, id as u8))
+    Some((name, id as u16))
 }
 
 pub fn is_looked_up(call: &Call) -> bool {
@@ -150,7 +202,7 @@ fn is_own(address: usize) -> bool {
     (&raw const __ehdr_start as usize..&raw const _end as usize).contains(&address)
 }
 
-fn wrapped(address: usize, id: u8, entry: Entry) -> Option<usize> {
+fn wrapped(address: usize, id: u16, entry: Entry) -> Option<usize> {
     if address == 0 || is_own(address) || !events::is_recording() {
         return None;
     }

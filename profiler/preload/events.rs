@@ -165,11 +165,11 @@ pub fn has_slept() -> bool {
 }
 
 /// Says whether anybody is recording.
-pub fn send(kind: u8, id: u8, args: [usize; 4], text: &[u8]) -> bool {
+pub fn send(kind: u8, id: u16, args: [usize; 4], text: &[u8]) -> bool {
     is_recording() && send_at(sys::now(), kind, id, args, text)
 }
 
-pub fn send_at(time: u64, kind: u8, id: u8, args: [usize; 4], text: &[u8]) -> bool {
+pub fn send_at(time: u64, kind: u8, id: u16, args: [usize; 4], text: &[u8]) -> bool {
     let Some(ring) = ring() else {
         return false;
     };

@@ -61,7 +61,7 @@ const _: &[&Hook] = exports! {
 };
 
 macro_rules! of_driver {
-    ($($name:literal $call:ident $stream:ident,)*) => {
+    ($($name:literal $call:ident $stream:literal $essential:literal,)*) => {
         &[$(
             export!($name, Driver, id_of($name, 0)),
             export!(concat!($name, "_ptsz"), Driver, id_of($name, 1)),

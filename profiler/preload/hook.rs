@@ -1,7 +1,7 @@
 //! One function that is stood in for, and one call of it.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicUsize};
+use core::sync::atomic::{AtomicU16, AtomicUsize};
 
 use crate::symbols::next_definition;
 
@@ -46,18 +46,18 @@ pub struct Hook {
     /// Empty if it is handed out by address, and not exported.
     pub name: &'static str,
     pub kind: Kind,
-    pub id: AtomicU8,
+    pub id: AtomicU16,
     pub address: AtomicUsize,
     /// What [`UNLOADS`] was when the address was found.
     unloads: AtomicUsize,
 }
 
 impl Hook {
-    pub const fn new(name: &'static str, kind: Kind, id: u8) -> Self {
+    pub const fn new(name: &'static str, kind: Kind, id: u16) -> Self {
         Self {
             name,
             kind,
-            id: AtomicU8::new(id),
+            id: AtomicU16::new(id),
             address: AtomicUsize::new(0),
             unloads: AtomicUsize::new(0),
         }

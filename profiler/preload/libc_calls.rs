@@ -84,7 +84,7 @@ fn report(call: &Call, operation: u8, arguments: Arguments, elapsed: u64) {
         descriptor.map_or_else(|known| known, |it| describe(it, arguments, &mut buffer))
     };
     let args = [waited as usize, object as usize, call.arg(0), 0];
-    events::send_at(call.entered, kind::SLOW_CALL, operation, args, text);
+    events::send_at(call.entered, kind::SLOW_CALL, operation.into(), args, text);
 }
 
 /// The first descriptor that became ready, or else the first.

@@ -26,7 +26,7 @@ pub fn leave(call: &Call) {
 fn send(call: &Call, point: u8, name: &[u8]) -> bool {
     events::send(
         kind::MARK,
-        point,
+        point.into(),
         [call.stack as usize, call.arg(0), 0, 0],
         name,
     )

@@ -81,7 +81,7 @@ fn hand_out(index: usize) -> Option<usize> {
     extern "C" fn entry<const ROW: usize, const COLUMN: usize>() {
         stub!(
             cuda::HANDED_OUT,
-            (ROW * 12 + COLUMN) * size_of::<crate::hook::Hook>()
+            (ROW * 24 + COLUMN) * size_of::<crate::hook::Hook>()
         )
     }
     macro_rules! square {
@@ -89,7 +89,8 @@ fn hand_out(index: usize) -> Option<usize> {
         ([$($row:literal)*] $columns:tt) => { [$(square!(@row $row $columns)),*] };
         (@row $row:literal [$($column:literal)*]) => { [$(entry::<$row, $column>),*] };
     }
-    static ENTRIES: [[extern "C" fn(); 12]; 12] = square!([0 1 2 3 4 5 6 7 8 9 10 11]);
+    static ENTRIES: [[extern "C" fn(); 24]; 24] =
+        square!([0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23]);
     let entries = ENTRIES.as_flattened();
     entries.get(index).map(|&entry| entry as usize)
 }

@@ -211,8 +211,8 @@ export!(cuCtxSetCurrent: (handle: usize) => {
     SUCCESS
 });
 
-// A long-deprecated way to launch, which whyidle does not probe. Its function points to a duration.
-export!(cuLaunchGrid: (function: Handle, _width: c_int, _height: c_int) => launch(function, std::ptr::null_mut()));
+// Stands for a way to launch that whyidle does not know.
+export!(cuUnknownLaunch: (duration: Handle) => launch(duration, std::ptr::null_mut()));
 
 export!(cuLaunchKernel, cuLaunchKernel_ptsz: (
     _function: Handle, _gx: c_uint, _gy: c_uint, _gz: c_uint, _bx: c_uint, _by: c_uint, _bz: c_uint,

@@ -18,12 +18,15 @@ pub const PROCESSES: usize = 64;
 
 #[repr(C)]
 pub struct Device {
-    /// The truth, for tests: the file starts with these four.
+    /// The truth, for tests: the file starts with these six.
     pub first_start: AtomicU64,
     pub busy_until: AtomicU64,
     total_busy: AtomicU64,
     /// The part of that spent in a collective, waiting for other GPUs.
     pub total_spinning: AtomicU64,
+    /// NVML's calls about it, and for the first GPU how many have NVML open.
+    pub nvml_calls: AtomicU64,
+    pub nvml_users: AtomicU64,
     /// How many collectives it has reached, and when it reached the last two.
     pub collectives: AtomicU64,
     pub arrivals: [AtomicU64; 2],

@@ -1,7 +1,8 @@
 //! A simulated `libnvidia-ml.so.1`: back-to-back 200 ms windows that show a little late.
 //!
 //! Words in `WHYIDLE_SIM` change its manners: `no-samples`, `no-utilization`, `no-processes`,
-//! `wall-clock`, `hot`, `monitor`, `hang`, `lost`, `not-loaded`, `mismatch`, `host-pids`, `gpus=N`, and `mig`,
+//! `wall-clock`, `late-stamps`, `hot`, `capped`, `mps`, `monitor`, `slow`, `hang`, `lost`, `recovers`,
+//! `not-loaded`, `mismatch`, `host-pids`, `gpus=N`, and `mig`,
 //! which makes the GPUs instances of one; `no-monitor` then takes away their only utilisation.
 #![allow(non_snake_case, reason = "NVIDIA's names")]
 #![allow(clippy::missing_safety_doc, reason = "NVIDIA's contracts apply")]
@@ -10,8 +11,8 @@
 mod device;
 
 use std::ffi::{c_char, c_int, c_uint};
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, SystemTime};
 
 use device::{Device, Gpu, PROCESSES, WINDOW_NS, gpus, has_trait, now, uuid};
 
@@ -32,6 +33,11 @@ type Handle = usize;
 /// The GPU that MIG divides.
 const PARENT: Handle = 1000;
 const LOST_AFTER_NS: u64 = 2_000_000_000;
+
+const SLOW_CALL: Duration = Duration::from_millis(50);
+
+/// When NVML was last opened.
+static OPENED: AtomicU64 = AtomicU64::new(0);
 
 /// A time, and the busy time up to it.
 type MonitorSample = [u64; 2];
@@ -68,7 +74,16 @@ pub struct Process {
 fn gpu(handle: Handle) -> Result<&'static Gpu, c_int> {
     let gpu = gpus().get(handle.wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
     let began = gpu.device.first_start.load(SeqCst);
-    if has_trait("lost") && began != 0 && now() > began + LOST_AFTER_NS {
+    gpu.device.nvml_calls.fetch_add(1, SeqCst);
+    while has_trait("hang") && began != 0 {
+        std::thread::park();
+    }
+    if has_trait("slow") {
+        std::thread::sleep(SLOW_CALL);
+    }
+    let lost_at = began + LOST_AFTER_NS;
+    let has_recovered = has_trait("recovers") && OPENED.load(SeqCst) > lost_at;
+    if has_trait("lost") && began != 0 && now() > lost_at && !has_recovered {
         Err(GPU_IS_LOST)
     } else {
         Ok(gpu)
@@ -88,7 +103,11 @@ fn supported_unless(word: &str) -> Result<(), c_int> {
 }
 
 fn latest_window() -> u64 {
-    (now() - LATENESS_NS) / WINDOW_NS - 1
+    (now().saturating_sub(LATENESS_NS + stamp_lag_ns()) / WINDOW_NS).saturating_sub(1)
+}
+
+fn stamp_lag_ns() -> u64 {
+    u64::from(has_trait("late-stamps")) * WINDOW_NS / 2
 }
 
 /// The distance from the monotonic clock to the one that stamps samples.
@@ -146,10 +165,16 @@ export!(nvmlInit_v2() {
     if has_trait("mismatch") {
         return Err(VERSION_MISMATCH);
     }
-    if has_trait("not-loaded") || gpus().is_empty() { Err(DRIVER_NOT_LOADED) } else { Ok(()) }
+    let first = gpus().first().filter(|_| !has_trait("not-loaded")).ok_or(DRIVER_NOT_LOADED)?;
+    first.device.nvml_users.fetch_add(1, SeqCst);
+    OPENED.store(now(), SeqCst);
+    Ok(())
 });
 
-export!(nvmlShutdown() { Ok(()) });
+export!(nvmlShutdown() {
+    gpus().first().ok_or(DRIVER_NOT_LOADED)?.device.nvml_users.fetch_sub(1, SeqCst);
+    Ok(())
+});
 
 export!(nvmlDeviceGetCount_v2(count: *mut c_uint) {
     *count = if has_trait("mig") { 1 } else { gpus().len() as c_uint };
@@ -174,9 +199,6 @@ export!(nvmlDeviceGetUUID(handle: Handle, text: *mut c_char, length: c_uint) {
 export!(nvmlDeviceGetUtilizationRates(handle: Handle, rates: *mut [c_uint; 2]) {
     supported_unless("no-utilization")?;
     supported_unless("mig")?;
-    while has_trait("hang") && device(handle)?.busy_until.load(SeqCst) != 0 {
-        std::thread::park();
-    }
     *rates = [device(handle)?.busy_percent(latest_window()), 0];
     Ok(())
 });
@@ -195,7 +217,7 @@ export!(nvmlDeviceGetSamples(
     }
     let (device, latest) = (device(handle)?, latest_window());
     let ring = (latest.saturating_sub(RING_ENTRIES - 1)..=latest).map(|window| Sample {
-        microseconds: ((window + 1) * WINDOW_NS + clock_offset_ns()) / 1000,
+        microseconds: ((window + 1) * WINDOW_NS + stamp_lag_ns() + clock_offset_ns()) / 1000,
         value: device.busy_percent(window).into(),
     });
     let mut newer: Vec<_> = ring.filter(|sample| sample.microseconds > newer_than).collect();
@@ -211,22 +233,48 @@ export!(nvmlDeviceGetSamples(
     fill(newer, samples, count)
 });
 
-export!(nvmlDeviceGetComputeRunningProcesses_v3(handle: Handle, count: *mut c_uint, processes: *mut Process) {
+/// Under MPS, the only compute process is its server.
+fn processes(handle: Handle, of_mps_clients: bool) -> Result<Vec<Process>, c_int> {
+    const MPS_SERVER: c_uint = 4_000_000;
     supported_unless("no-processes")?;
     let gpu = gpu(handle)?;
     let pid = |slot: usize| {
         let local = gpu.user(slot)?;
-        Some(if has_trait("host-pids") { gpu.device.host_pids[slot].load(SeqCst) as c_uint } else { local })
+        Some(if has_trait("host-pids") {
+            gpu.device.host_pids[slot].load(SeqCst) as c_uint
+        } else {
+            local
+        })
     };
-    let alive = (0..PROCESSES).filter_map(pid).filter(|&pid| pid != 0);
-    let describe = |pid| Process { pid, memory: 1 << 30, mig_instances: [c_uint::MAX; 2] };
-    fill(alive.map(describe).collect(), processes, count)
+    let pids: Vec<_> = match (has_trait("mps"), of_mps_clients) {
+        (true, false) => vec![MPS_SERVER],
+        (false, true) => Vec::new(),
+        _ => (0..PROCESSES)
+            .filter_map(pid)
+            .filter(|&pid| pid != 0)
+            .collect(),
+    };
+    let describe = |pid| Process {
+        pid,
+        memory: 1 << 30,
+        mig_instances: [c_uint::MAX; 2],
+    };
+    Ok(pids.into_iter().map(describe).collect())
+}
+
+export!(nvmlDeviceGetComputeRunningProcesses_v3(handle: Handle, count: *mut c_uint, list: *mut Process) {
+    fill(processes(handle, false)?, list, count)
+});
+
+export!(nvmlDeviceGetMPSComputeRunningProcesses_v3(handle: Handle, count: *mut c_uint, list: *mut Process) {
+    fill(processes(handle, true)?, list, count)
 });
 
 export!(nvmlDeviceGetCurrentClocksThrottleReasons(handle: Handle, reasons: *mut u64) {
+    const POWER_CAP: u64 = 0x4;
     const SOFTWARE_THERMAL: u64 = 0x20;
     device(handle)?;
-    *reasons = if has_trait("hot") { SOFTWARE_THERMAL } else { 0 };
+    *reasons = u64::from(has_trait("hot")) * SOFTWARE_THERMAL + u64::from(has_trait("capped")) * POWER_CAP;
     Ok(())
 });
 
@@ -281,7 +329,7 @@ export!(nvmlDeviceGetMaxClockInfo(_handle: Handle, _kind: c_uint, megahertz: *mu
 });
 
 export!(nvmlDeviceGetClockInfo(_handle: Handle, _kind: c_uint, megahertz: *mut c_uint) {
-    *megahertz = if has_trait("hot") { 1500 } else { 2000 };
+    *megahertz = if has_trait("hot") || has_trait("capped") { 1500 } else { 2000 };
     Ok(())
 });
 

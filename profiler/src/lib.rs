@@ -14,6 +14,7 @@ mod report;
 #[cfg(test)]
 mod testing;
 mod timeline;
+mod trace;
 mod units;
 mod watch;
 

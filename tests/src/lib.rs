@@ -10,6 +10,7 @@ mod disk;
 pub mod faults;
 mod footprint;
 pub mod generated;
+pub mod generated_trace;
 mod kept;
 mod neighbours;
 mod outcome;
@@ -24,7 +25,7 @@ pub use cgroup::Cgroup;
 pub use footprint::{Footprint, collector_of, peak_megabytes};
 pub use kept::keep_recording;
 pub use outcome::Outcome;
-pub use rig::{Rig, python, workload};
+pub use rig::{Rig, nvidia, python, workload};
 pub use setting::Setting;
 pub use whyidle::recording;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::recording::Chunks;
+use crate::recording::{Batch, Chunks};
 use crate::{Background, Outcome, must_run, project_file, wait_for};
 
 pub(crate) const HOW_TO_RUN: &str = "run the tests with `cargo xtask test`";
@@ -32,6 +32,13 @@ pub(crate) fn build_folder() -> PathBuf {
 
 pub fn python() -> PathBuf {
     std::env::var_os("WHYIDLE_TEST_PYTHON")
+        .expect(HOW_TO_RUN)
+        .into()
+}
+
+/// The folder of NVIDIA's own libraries.
+pub fn nvidia() -> PathBuf {
+    std::env::var_os("WHYIDLE_TEST_NVIDIA")
         .expect(HOW_TO_RUN)
         .into()
 }
@@ -75,6 +82,32 @@ impl Rig {
             .unwrap();
         }
         rig
+    }
+
+    /// With another of the tests' libraries.
+    pub fn replace_driver(&self, example: &str) {
+        let built = build_folder().join(format!("examples/lib{example}.so"));
+        std::fs::copy(built, self.path("driver/libcuda.so.0.0")).expect(HOW_TO_RUN);
+    }
+
+    /// With NVIDIA's own, which fails every call for want of a GPU.
+    pub fn use_real_driver(&self, version: &str) {
+        let link = self.path("driver/libcuda.so.1");
+        std::fs::remove_file(&link).unwrap();
+        let library = nvidia().join(format!("{version}/cuda-compat/libcuda.so.1"));
+        std::os::unix::fs::symlink(library, link).unwrap();
+    }
+
+    /// One of the counters with which a simulated GPU's file starts.
+    pub fn counter(&self, gpu_index: usize, word: usize) -> u64 {
+        let state =
+            std::fs::read(self.path(&format!("driver/gpu{gpu_index}.state"))).unwrap_or_default();
+        state
+            .as_chunks()
+            .0
+            .get(word)
+            .copied()
+            .map_or(0, u64::from_ne_bytes)
     }
 
     pub fn with_flags(self, flags: &'static [&'static str]) -> Self {
@@ -239,6 +272,28 @@ impl Rig {
         serde_json::from_str(&json).unwrap()
     }
 
+    pub fn records(&self) -> Batch {
+        let file = std::fs::File::open(self.path("job.whyidle")).unwrap();
+        let mut all = Batch::default();
+        Chunks::open(file)
+            .unwrap()
+            .for_each(|chunk| all.append(chunk));
+        all
+    }
+
+    /// Of each probed function.
+    pub fn hits(&self) -> Vec<(String, u64)> {
+        let report = self.report();
+        let probes = report["capture"]["probes"].as_array().unwrap().iter();
+        let hits = |probe: &Value| {
+            Some((
+                probe["symbol"].as_str()?.to_owned(),
+                probe["hits"].as_u64()?,
+            ))
+        };
+        probes.filter_map(hits).collect()
+    }
+
     /// Holds the report to the published JSON Schema.
     pub fn assert_fits_schema(&self) {
         const CHECK: &str = "import fastjsonschema, json, sys; fastjsonschema.validate(*(json.load(open(path)) for path in sys.argv[1:]))";
@@ -264,10 +319,8 @@ impl Rig {
     }
 
     pub fn outcome(&self, gpu_index: usize) -> Outcome {
-        let state = std::fs::read(self.path(&format!("driver/gpu{gpu_index}.state"))).unwrap();
-        let (words, _) = state.as_chunks();
         let [first_start, last_end, busy, spinning] =
-            [0, 1, 2, 3].map(|index| u64::from_ne_bytes(words[index]) as f64);
+            [0, 1, 2, 3].map(|word| self.counter(gpu_index, word) as f64);
         let report = self.report();
         let first_start = self
             .first_step_start(&report)

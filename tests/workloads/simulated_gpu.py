@@ -41,7 +41,7 @@ class SimulatedGpu:
         """Through a function that whyidle does not probe."""
         self.nanos.value = int(milliseconds * 1e6 / kernels)
         for _ in range(kernels):
-            self.call("cuLaunchGrid", ctypes.byref(self.nanos), 1, 1)
+            self.call("cuUnknownLaunch", ctypes.byref(self.nanos))
 
     def all_reduce(self) -> None:
         self.nanos.value = COLLECTIVE

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use xshell::Shell;
 
-use crate::{build, debian, figures, python, root_command, test, training};
+use crate::{build, debian, figures, nvidia, python, root_command, test, training};
 
 const SECTIONS: [&str; 9] = [
     "real",
@@ -99,6 +99,7 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
     let bench = root_command(shell)
         .arg(python::setting(shell)?)
         .arg(training::setting(shell)?)
+        .arg(nvidia::setting(shell)?)
         .arg(build::executable(shell, name, "release")?);
     let figures = bench.args(flags).read()?;
     println!("{figures}");

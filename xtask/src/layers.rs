@@ -13,6 +13,7 @@ const ORDERS: [(&str, &[&str]); 2] = [
         &[
             "units",
             "recording",
+            "trace",
             "timeline",
             "analysis",
             "report",

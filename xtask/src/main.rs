@@ -10,6 +10,7 @@ mod install;
 mod layers;
 mod lint;
 mod modules;
+mod nvidia;
 mod python;
 mod test;
 mod training;

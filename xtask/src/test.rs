@@ -6,7 +6,9 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::debian::{install_unless_present, unpack};
-use crate::{build, ebpf, install, python, root_command, side_by_side, training, vm, wheel};
+use crate::{
+    build, ebpf, install, nvidia, python, root_command, side_by_side, training, vm, wheel,
+};
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     let prepare = |shell: &Shell| {
@@ -15,6 +17,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
             ebpf::check(shell)?;
         }
         training::install(shell)?;
+        nvidia::setting(shell)?;
         fetch_for_end_to_end(shell)
     };
     let (prometheus, tests) = side_by_side(prepare, || {
@@ -59,6 +62,7 @@ fn end_to_end(shell: &Shell, tests: &Path, prometheus: &Path, filter: Option<&st
     root_command(shell)
         .arg(python::setting(shell)?)
         .arg(training::setting(shell)?)
+        .arg(nvidia::setting(shell)?)
         .arg(format!("WHYIDLE_TEST_PROMETHEUS={}", prometheus.display()))
         .arg(tests)
         .arg("--test-threads=1")

@@ -8,6 +8,7 @@ mod live;
 mod script;
 mod steal;
 mod steps;
+mod streams;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::link::{self, Prompt, Reach};
 use super::nvml::Sampler;
@@ -83,12 +83,17 @@ fn check_preload() -> Check {
 async fn check_gpus() -> Vec<Check> {
     const SUBJECT: &str = "NVML";
     let (batches, mut incoming) = mpsc::channel(1);
-    let mut sampler = Sampler::start(None, batches);
+    let mut sampler = Sampler::start(None, false, batches);
     if let Err(error) = sampler.wait_for_start().await {
         return vec![Check::new(SUBJECT, Outcome::Blocked, format!("{error:#}"))];
     }
     // The performance monitor has nothing to say until its second reading.
-    let second = async { incoming.recv().await.and(incoming.recv().await) };
+    let second = async {
+        incoming.recv().await?;
+        sleep(Duration::from_millis(500)).await;
+        sampler.read_now();
+        incoming.recv().await
+    };
     let Ok(Some(batch)) = timeout(Duration::from_secs(2), second).await else {
         let detail = "does not answer, so idle time would come from the CUDA probes alone. Check \
                       that `nvidia-smi` works";

@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep_until};
 
 use super::attach::{Search, Targets};
 use super::now;
-use super::selection::Request;
 use super::session::{Plan, Session};
 use super::signals::Endings;
 use crate::recording::{Batch, Coverage};
@@ -68,8 +67,7 @@ impl Feed {
         }
         let (from, to) = (self.from, now());
         if !self.has_asked && to + ASK_AHEAD_NS >= from + self.interval_ns {
-            // A stuck thread would otherwise never be heard from.
-            self.session.follow(Request::UnfinishedTurns.into());
+            self.session.bring_up_to_date();
             self.has_asked = true;
         } else if to >= from + self.interval_ns {
             (self.from, self.has_asked) = (to, false);

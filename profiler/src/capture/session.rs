@@ -17,7 +17,7 @@ use super::detail::Detail;
 use super::inspect::Inspectors;
 use super::link::{Message, Prompt};
 use super::meter::Meter;
-use super::nvml::Sampler;
+use super::nvml::{JobIds, Sampler};
 use super::preload::Environment;
 use super::selection::{Request, Wish};
 use super::source::{Mode, Source};
@@ -94,7 +94,7 @@ impl Session {
     pub async fn open(plan: &Plan, program: Option<&OsStr>, command: Vec<String>) -> Result<Self> {
         let (batches, incoming) = mpsc::channel(128);
         let mut sampler = (plan.device == Device::Gpu)
-            .then(|| Sampler::start(plan.nvml_library.clone(), batches.clone()));
+            .then(|| Sampler::start(plan.nvml_library.clone(), plan.is_endless, batches.clone()));
         if let Some(sampler) = &mut sampler {
             // Before sudo asks for a password that a missing driver would make pointless.
             sampler.started_within(Duration::from_millis(20)).await?;
@@ -129,6 +129,7 @@ impl Session {
             delay_ns: plan.delay.as_nanos() as u64,
             on_cpu: plan.device == Device::Cpu,
             steps: plan.steps.clone(),
+            is_trace: false,
         });
         let (count, living) = watch::channel(BTreeSet::new());
         let mut inspectors = (is_sampled || program.is_some())
@@ -147,6 +148,7 @@ impl Session {
                 ..Request::Step.into()
             });
         }
+        let job = sampler.as_ref().map(|sampler| sampler.job.clone());
         Ok(Self {
             environment,
             fallback,
@@ -156,6 +158,7 @@ impl Session {
                 messages,
                 batches.clone(),
                 count,
+                job.unwrap_or_default(),
                 inspectors,
                 plan.detail,
             )),
@@ -168,6 +171,12 @@ impl Session {
 
     pub fn follow(&self, wish: Wish) {
         let _ = self.wishes.send(wish);
+    }
+
+    /// A stuck thread would otherwise never be heard from, and NVML only once a second.
+    pub fn bring_up_to_date(&self) {
+        self.follow(Request::UnfinishedTurns.into());
+        self.sampler.iter().for_each(Sampler::read_now);
     }
 
     /// The processes that NVML lists.
@@ -243,6 +252,7 @@ async fn forward(
     mut messages: mpsc::Receiver<Message>,
     batches: mpsc::Sender<Batch>,
     living: watch::Sender<BTreeSet<u32>>,
+    job: JobIds,
     mut inspectors: Option<Inspectors>,
     detail: Detail,
 ) -> Option<u64> {
@@ -251,6 +261,7 @@ async fn forward(
     loop {
         let mut message = messages.recv().await?;
         living.send_modify(|living| keep_count(living, &message.batch));
+        job.learn(&message.batch);
         if let Some(inspectors) = &mut inspectors {
             inspectors.show(&mut message.batch, detail);
         }

@@ -90,6 +90,9 @@ pub enum Field {
     /// A function's arguments, where they are not in the same registers as a syscall's.
     RegsCallArg1,
     RegsCallArg4,
+    RegsArg6,
+    RegsCallArg8,
+    RegsResult,
     /// The return address, where it has a register.
     RegsLink,
     RegsInstruction,
@@ -113,8 +116,8 @@ pub struct Config {
     pub io_wait_mask: u32,
     /// The size of one entry of `pid.numbers`.
     pub id_stride: u32,
-    /// How far above the stack pointer a function finds its ninth argument.
-    pub ninth_argument: u32,
+    /// How many of a function's arguments are in registers. On x86-64 the rest follow the return address.
+    pub register_arguments: u32,
     pub offsets: [u32; FIELD_COUNT.next_multiple_of(2)],
     /// An [`arguments`] value for each syscall number.
     pub syscall_arguments: [u8; SYSCALL_COUNT],
@@ -323,14 +326,19 @@ pub struct Socket {
     pub address: [u8; 16],
 }
 
-/// Where a CUDA function's arguments hold its stream. The low byte of a uprobe's cookie.
-pub mod stream_in {
-    pub const ARG1: u8 = 1;
-    pub const ARG2: u8 = 2;
-    pub const ARG4: u8 = 3;
-    pub const ARG9: u8 = 4;
-    pub const LAUNCH_CONFIG: u8 = 5;
+/// The parts of a CUDA uprobe's cookie, from the lowest bits up.
+pub mod cookie {
+    /// The number of the argument that has the stream, or 0.
+    pub const STREAM: u64 = 0xf;
+    pub const IN_LAUNCH_CONFIG: u64 = 10;
+    pub const QUERY: u64 = 0x10;
+    pub const SYMBOL_SHIFT: u32 = 8;
+    /// The process for which the probe was attached.
+    pub const PID_SHIFT: u32 = 32;
 }
+
+/// A thread that spins on a query sends an unchanged answer no more often than this.
+pub const QUERY_INTERVAL_NS: u64 = 500_000;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -338,10 +346,10 @@ pub struct CudaCall {
     pub tag: u32,
     pub tid: u32,
     pub pid: u32,
-    /// The rest of the uprobe's cookie.
     pub symbol: u32,
     pub time: u64,
     pub stream: u64,
+    /// A query is sent as it returns: its argument, how many were not sent before it, and its result.
     pub args: [u64; 3],
 }
 

@@ -1,11 +1,11 @@
 //! `whyidle check`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::files::{self, Reading};
-use super::part;
+use super::input::{self, Kind, Reading};
+use super::{files, part};
 use crate::compare::{self, Limits, Outcome, Selector};
 use crate::output::{self, Format, compare as show};
 use crate::units::parse_share;
@@ -15,7 +15,7 @@ const DEFAULT_MAX_REGRESSION: f64 = 0.05;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, or a saved JSON report
+    /// A recording, a saved JSON report, or a trace of the PyTorch profiler
     file: PathBuf,
     /// The most of the window that a GPU may idle [default: 10%, if there is no other limit]
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
@@ -70,16 +70,17 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         files::check_output(path, &inputs)?;
     }
     let part = &arguments.part;
+    let is_saved_report = |path| input::kind_of(path) == Some(Kind::SavedReport);
     ensure!(
-        !(part.is_given() && files::is_saved_report(&arguments.file)),
+        !(part.is_given() && is_saved_report(&arguments.file)),
         "a saved report cannot be cut to a range. Give the recording, or save the report with the same range"
     );
     // A baseline that is a saved report was cut when it was saved.
-    let read = |path: &Path| {
-        if part.is_given() && !files::is_saved_report(path) {
+    let read = |path| {
+        if part.is_given() && !is_saved_report(path) {
             Ok(part.analyse(path, Reading::default())?.0)
         } else {
-            files::read_report(path)
+            input::read_report(path)
         }
     };
     let run = read(&arguments.file)?;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::files::Reading;
 use super::recorder;
 use crate::capture::{self, Destination, Device, Mode, NoCollector, Plan, Prompt, Reach};
 use crate::demo::{Scenario, SimulatedDriver};
@@ -74,7 +73,7 @@ fn explain_bundled(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         let written = Destination::at(path)?.claim()?.write_all(bundled);
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let (report, _) = super::files::analyse_from(bundled, 0, &Reading::default())?;
+    let report = super::input::analyse_from(bundled, 0)?;
     Ok(super::messages::ignore_closed_pipe(output::write(
         &report,
         &[],

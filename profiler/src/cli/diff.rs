@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 
-use super::files;
+use super::{files, input};
 use crate::compare::compare;
 use crate::output::{compare as show, harmless};
 
@@ -18,7 +18,7 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The earlier recording or JSON report
+    /// The earlier recording, JSON report or trace
     base: PathBuf,
     /// The later one
     new: PathBuf,
@@ -41,7 +41,7 @@ pub fn main(
     output
         .as_ref()
         .map_or(Ok(()), |path| files::check_output(path, &[base, new]))?;
-    let (base, new) = (files::read_report(base)?, files::read_report(new)?);
+    let (base, new) = (input::read_report(base)?, input::read_report(new)?);
     let change = compare(&base, &new).map_err(|why| anyhow!(why))?;
     files::write(
         output.as_deref(),

@@ -7,6 +7,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod files;
+mod input;
 mod messages;
 mod part;
 mod placeholders;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use super::files::{self, Reading};
+use super::input::{self, Reading};
 use crate::recording::Part;
 use crate::report::Report;
 use crate::report::picture::Picture;
@@ -62,7 +62,7 @@ impl Flags {
                 !path.exists() || path.is_file(),
                 "`--steps` reads {name} twice, so it must be a regular file"
             );
-            let edges = files::step_edges(path, &reading.hints)?;
+            let edges = input::step_edges(path, &reading.hints)?;
             let count = edges.len().saturating_sub(1);
             ensure!(
                 count > 0,
@@ -74,7 +74,7 @@ impl Flags {
                 "{name} has only steps 0..{count}"
             );
             let (from, to) = (Some(edges[first]), Some(edges[last]));
-            return files::analyse_file(
+            return input::analyse_file(
                 path,
                 &Reading {
                     part: Part { from, to },
@@ -86,7 +86,7 @@ impl Flags {
             ensure!(from < to, "`--from` must come before `--to`");
         }
         let (from, to) = (self.from.map(nanos), self.to.map(nanos));
-        let analysed = files::analyse_file(
+        let analysed = input::analyse_file(
             path,
             &Reading {
                 part: Part { from, to },
@@ -107,7 +107,7 @@ impl Flags {
         if self.is_given()
             && (job.duration_s == 0.0 || to_s > Some(job.skipped_s + job.duration_s + SLACK_S))
         {
-            let (whole, _) = files::analyse_file(path, &Reading::default())?;
+            let (whole, _) = input::analyse_file(path, &Reading::default())?;
             let end = duration(whole.job.skipped_s + whole.job.duration_s);
             bail!("{name} ends at {end}, so the range is not within it");
         }

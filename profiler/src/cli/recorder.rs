@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::files::Reading;
-use super::{assumptions, files, messages, placeholders, step_hints};
+use super::{assumptions, input, messages, placeholders, step_hints};
 use crate::capture::{Destination, Detail, Device, Mode, Plan, Prompt, Recorded};
 use crate::output::{self, Format, WARNING, plain};
 use crate::recording::StepHints;
@@ -114,8 +113,8 @@ fn explain(
     out: &mut dyn Write,
 ) -> std::io::Result<()> {
     let file = destination.rewound()?;
-    let (mut report, _) = files::analyse_from(&file, files::length_of(&file), &Reading::default())
-        .map_err(std::io::Error::other)?;
+    let mut report =
+        input::analyse_from(&file, input::length_of(&file)).map_err(std::io::Error::other)?;
     assumptions.apply(&mut report);
     report
         .capture

@@ -1,19 +1,21 @@
 //! `whyidle report`
 
 use std::collections::HashSet;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::files::{self, Reading};
-use super::{assumptions, part, step_hints};
+use super::input::{self, Kind, Reading};
+use super::{assumptions, files, part, step_hints};
 use crate::output::{self, Format};
+use crate::recording::Part;
+use crate::trace::Aligned;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, or one from each node or rank of a job
+    /// A recording or a trace of the PyTorch profiler, or one from each node or rank, or both kinds from one run
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How to present it [default: by the ending of OUT, or text]
@@ -40,22 +42,36 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         format != Format::Perfetto || !is_to_terminal,
         "a Perfetto trace is binary; write it to a file with -o"
     );
-    output.map_or(Ok(()), |path| files::check_output(path, &[]))?;
+    let paths = distinct(&arguments.files)?;
+    let inputs: Vec<_> = paths.iter().map(PathBuf::as_path).collect();
+    output.map_or(Ok(()), |path| files::check_output(path, &inputs))?;
 
-    let mut seen = HashSet::new();
-    // A file that is named twice, as by two patterns, counts once.
-    let distinct = arguments
-        .files
-        .iter()
-        .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())));
+    let (mut traces, mut own): (Vec<_>, Vec<_>) = inputs
+        .into_iter()
+        .partition(|path| input::kind_of(path) == Some(Kind::Trace));
+    if own.is_empty() {
+        own = std::mem::take(&mut traces);
+    }
+    ensure!(
+        traces.is_empty() || !arguments.part.is_given(),
+        "beside a trace, the report covers the time that the trace does. Leave out the range, or the trace"
+    );
     let (mut reports, mut pictures) = (Vec::new(), Vec::new());
-    for path in distinct {
+    for (path, traces) in own.iter().zip(align(&traces, &own)?) {
         let reading = Reading {
-            grain: format.grain(arguments.files.len()),
+            grain: format.grain(own.len()),
             hints: arguments.steps.hints(),
-            ..Reading::default()
+            part: Part {
+                from: traces.iter().filter_map(|trace| trace.part.from).min(),
+                to: traces.iter().filter_map(|trace| trace.part.to).max(),
+            },
+            traces: &traces,
         };
-        let (report, picture) = arguments.part.analyse(path, reading)?;
+        let (report, picture) = if traces.is_empty() {
+            arguments.part.analyse(path, reading)?
+        } else {
+            input::analyse_file(path, &reading)?
+        };
         reports.push(report);
         pictures.extend(picture);
     }
@@ -63,5 +79,59 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     arguments.assumptions.assumptions().apply(&mut report);
     files::write(output, format == Format::Text, |out| {
         output::write(&report, &pictures, format, out)
-    })
+    })?;
+    if let Some(path) = output.filter(|path| path.extension().is_some())
+        && arguments.format.or_else(by_ending).is_none()
+        && path.extension() != Some("txt".as_ref())
+    {
+        let name = output::plain(&path.to_string_lossy());
+        let _ = writeln!(
+            std::io::stderr(),
+            "whyidle: wrote {name} as text, since its ending names no format. Choose another with --format"
+        );
+    }
+    Ok(())
+}
+
+/// A folder stands for its traces. A file that is named twice, as by two patterns, counts once.
+fn distinct(given: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for path in given {
+        let Ok(entries) = path.read_dir() else {
+            paths.push(path.clone());
+            continue;
+        };
+        let mut traces: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        traces.retain(|path| input::kind_of(path) == Some(Kind::Trace));
+        ensure!(
+            !traces.is_empty(),
+            "{} is a directory with no trace in it. Name the recordings",
+            path.display()
+        );
+        traces.sort();
+        paths.extend(traces);
+    }
+    let mut seen = HashSet::new();
+    paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.into())));
+    Ok(paths)
+}
+
+/// The traces of each recording.
+fn align(traces: &[&Path], recordings: &[&Path]) -> Result<Vec<Vec<Aligned>>> {
+    let mut aligned: Vec<_> = recordings.iter().map(|_| Vec::new()).collect();
+    for path in traces {
+        let trace = input::read_trace(path)?;
+        let mut found = recordings
+            .iter()
+            .zip(&mut aligned)
+            .filter_map(|(recording, its)| {
+                let fitted = input::align(&trace, recording).transpose()?;
+                Some(fitted.map(|fitted| its.push(fitted)))
+            });
+        found.next().with_context(|| format!(
+            "no recording that was given has the launches or ranges of {}. Report a trace of another run by itself",
+            path.display()
+        ))??;
+    }
+    Ok(aligned)
 }

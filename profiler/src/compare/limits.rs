@@ -134,6 +134,13 @@ fn check_cause(run: &Report, gpu: &GpuReport, selector: Selector, limit: f64) ->
     let (share, unknown) = (share_of(selector), Selector(Cause::Unknown.name()));
     let stated = format!("{} of the window, limit {}", points(share), points(limit));
     let family = selector.family();
+    if run.is_of_a_trace() && ["storage", "cpu"].contains(&family.0) && gpu.idle_share() > limit {
+        let why = format!(
+            "a trace does not show {} waits; record the job with `whyidle run`",
+            family.0
+        );
+        return (Outcome::CannotTell, why);
+    }
     if run.knows_only_families(gpu) && family.0 != selector.0 && share_of(family) > limit {
         let why = format!(
             "without probes only the family is sure, and {} is {}; limit that instead",

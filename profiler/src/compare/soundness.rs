@@ -3,12 +3,14 @@
 use super::figures::is_from_before_marks;
 use crate::analysis::classify::Cause;
 use crate::analysis::findings::time_to_exit_s;
+use crate::analysis::idle::Method;
 use crate::recording::COLLECTOR_STOPPED;
 use crate::report::Report;
 use crate::units::{duration, points};
 
 /// Ten of NVML's windows.
 const SHORTEST_WINDOW_S: f64 = 2.0;
+const SHORTEST_TRACE_S: f64 = 0.2;
 /// Of the window.
 const MOST_LOST: f64 = 0.1;
 
@@ -30,11 +32,15 @@ pub fn flaw(report: &Report) -> Option<String> {
     }
     report.gpus.iter().find_map(|gpu| {
         let unknown = gpu.seconds_of(Cause::Unknown);
+        let shortest_s = match gpu.method {
+            Method::Trace => SHORTEST_TRACE_S,
+            _ => SHORTEST_WINDOW_S,
+        };
         if gpu.idle_s.is_none() {
             Some("has no measure of idle time. Run `whyidle doctor`".to_owned())
-        } else if gpu.window_s < SHORTEST_WINDOW_S {
+        } else if gpu.window_s < shortest_s {
             Some(format!(
-                "is too short: {} of work, where {SHORTEST_WINDOW_S} s is the least",
+                "is too short: {} of work, where {shortest_s} s is the least",
                 duration(gpu.window_s)
             ))
         } else {

@@ -1,14 +1,13 @@
 //! Cuts excerpts that stand alone from a file or a ring, so that any length is analysed in bounded memory.
 
 use std::collections::{HashSet, VecDeque};
-use std::io::Read;
 use std::iter::once;
 use std::ops::Range;
 
 use super::carried::Carried;
 use super::excerpt::Excerpt;
 use super::part::Part;
-use super::reader::Chunks;
+use super::reader::Source;
 use super::records::{Batch, Coverage, End, OffPeriod, Start, TaskChange};
 use super::ring::Ring;
 
@@ -61,7 +60,7 @@ impl Cutter {
     }
 
     /// Cuts a file into excerpts of about `usual_bytes`, one for each call. The last has all the rest.
-    pub fn next(&mut self, chunks: &mut Chunks<impl Read>, usual_bytes: usize) -> Excerpt {
+    pub fn next(&mut self, chunks: &mut impl Source, usual_bytes: usize) -> Excerpt {
         loop {
             let mut excerpt = self.next_of_whole(chunks, usual_bytes);
             let part = excerpt.part.clone();
@@ -69,13 +68,13 @@ impl Cutter {
                 let start = excerpt.records.starts.first();
                 excerpt.known_from = excerpt.known_from.max(start.map_or(0, Start::known_from));
                 excerpt.focus.start = excerpt.focus.start.max(part.start).min(excerpt.focus.end);
-                excerpt.skipped_bytes = chunks.skipped_bytes;
+                excerpt.skipped_bytes = chunks.skipped_bytes();
                 return excerpt;
             }
         }
     }
 
-    fn next_of_whole(&mut self, chunks: &mut Chunks<impl Read>, usual_bytes: usize) -> Excerpt {
+    fn next_of_whole(&mut self, chunks: &mut impl Source, usual_bytes: usize) -> Excerpt {
         loop {
             let end = self.part().end;
             let chunk = (self.time <= end.saturating_add(MARGIN_NS)).then(|| chunks.next());

@@ -19,7 +19,7 @@ pub use cutter::{Cutter, USUAL_EXCERPT_BYTES};
 pub use delay::Delay;
 pub use excerpt::Excerpt;
 pub use part::Part;
-pub use reader::{Chunks, is_recording};
+pub use reader::{Chunks, Source, is_recording};
 pub use records::*;
 pub use ring::{Ring, UNUSED_IDS_LAST};
 pub use secrets::mask_secrets;

@@ -22,6 +22,8 @@ pub enum Unreadable {
          reads. Upgrade whyidle"
     )]
     Newer(u32),
+    #[error("it holds several recordings, one after another. Give each as a file of its own")]
+    Joined,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -31,12 +33,26 @@ pub fn is_recording(source: impl Read) -> bool {
     source.peek(MAGIC.len()).is_ok_and(|start| start == MAGIC)
 }
 
+/// Batches in order of time, each with its coverage.
+pub trait Source: Iterator<Item = Batch> {
+    /// Bytes that were part of no sound chunk.
+    fn skipped_bytes(&self) -> u64 {
+        0
+    }
+}
+
+impl<R: Read> Source for Chunks<R> {
+    fn skipped_bytes(&self) -> u64 {
+        self.skipped_bytes
+    }
+}
+
 pub struct Chunks<R> {
     source: Lookahead<R>,
-    /// Bytes that were part of no sound chunk.
-    pub skipped_bytes: u64,
+    skipped_bytes: u64,
+    has_started: bool,
     /// It ended the recording early.
-    pub error: Option<io::Error>,
+    pub error: Option<Unreadable>,
 }
 
 impl<R: Read> Chunks<R> {
@@ -46,11 +62,12 @@ impl<R: Read> Chunks<R> {
         Ok(Self {
             source,
             skipped_bytes: 0,
+            has_started: false,
             error: None,
         })
     }
 
-    fn read(&mut self) -> io::Result<Option<Batch>> {
+    fn read(&mut self) -> Result<Option<Batch>, Unreadable> {
         loop {
             let start = self.source.peek(HEADER_BYTES)?;
             if start.is_empty() {
@@ -67,8 +84,11 @@ impl<R: Read> Chunks<R> {
                 )
             };
             self.source.consume(length);
-            if batch.is_some() {
-                return Ok(batch);
+            if let Some(batch) = batch {
+                if !batch.starts.is_empty() && std::mem::replace(&mut self.has_started, true) {
+                    return Err(Unreadable::Joined);
+                }
+                return Ok(Some(batch));
             }
             self.skipped_bytes += length as u64;
         }

@@ -99,6 +99,8 @@ pub enum Mode {
     #[default]
     Ebpf,
     Procfs,
+    /// A profiler's trace, with no recording beside it.
+    Trace,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -128,13 +130,14 @@ impl Capture {
             .ends
             .first()
             .map(|end| seconds(time(end.own_cpu_ns)));
+        let mode = match (observed.switches, observed.thread_states) {
+            (true, _) => Mode::Ebpf,
+            (false, true) => Mode::Procfs,
+            (false, false) => Mode::Trace,
+        };
         Self {
-            mode: if observed.switches {
-                Mode::Ebpf
-            } else {
-                Mode::Procfs
-            },
-            preload: !observed.switches && observed.marks,
+            mode,
+            preload: mode == Mode::Procfs && observed.marks,
             device: if observed.gpus { "gpu" } else { "cpu" }.to_owned(),
             lost_events: timeline.lost_events(),
             shed_s: seconds(totals.shed),

@@ -77,7 +77,7 @@ impl Report {
             capture
                 .warnings
                 .extend(gpus.is_empty().then(|| "no GPU work was seen".to_owned()));
-            for warning in &mut capture.warnings {
+            for warning in capture.warnings.iter_mut().filter(|_| !job.host.is_empty()) {
                 *warning = format!("{}: {warning}", job.host);
             }
         }
@@ -91,7 +91,12 @@ impl Report {
         Self::new(self.job, self.capture, self.gpus, lost_time)
     }
 
+    /// With no recording beside it.
+    pub fn is_of_a_trace(&self) -> bool {
+        self.capture.mode == Mode::Trace
+    }
+
     pub fn knows_only_families(&self, gpu: &GpuReport) -> bool {
-        self.capture.mode == Mode::Procfs || gpu.method == Method::NvmlAlone
+        self.capture.mode != Mode::Ebpf || gpu.method == Method::NvmlAlone
     }
 }

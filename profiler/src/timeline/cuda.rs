@@ -1,18 +1,18 @@
 //! When the job gave the GPU work, and when it waited for it.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
+use super::captures::Captures;
 use super::duty_cycle::ProbesOff;
-use super::segment::{Activity, InDriver, Segment, ThreadId};
-use super::span::{MICROSECOND, Nanos, Span, time};
+use super::segment::{InDriver, ThreadId};
+use super::span::{Nanos, Span, time};
+use super::stays::{self, CALL_OVERHEAD};
 use super::threads::{Thread, Threads};
 use crate::recording::{Batch, Call, CudaCall};
 
-/// A call that has nothing to wait for returns well within this.
-const CALL_OVERHEAD: Nanos = 100 * MICROSECOND;
 /// No thread id is reused within this.
 const BURST_NS: u64 = 1_000_000;
 /// Pessimistic: pageable memory over a narrow link.
@@ -48,8 +48,31 @@ pub struct Launch {
 pub enum Scope {
     Stream(u64),
     Context,
-    /// Everything before some unseen point in some stream.
-    Event,
+    /// What its stream had been given when it was recorded. The handle is 0 if it was not seen.
+    Event(u64),
+}
+
+/// A call that says how work is ordered, and waits for nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Ordering {
+    pub time: Nanos,
+    pub thread: ThreadId,
+    pub lane: Lane,
+    pub order: Order,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Order {
+    Record {
+        event: u64,
+        stream: u64,
+    },
+    Await {
+        event: u64,
+        stream: u64,
+    },
+    /// By a query.
+    Finished(Scope),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +94,7 @@ pub struct DriverWait {
 pub struct Submissions {
     pub by_lane: BTreeMap<Lane, Vec<Launch>>,
     pub waits: Vec<DriverWait>,
+    pub orderings: Vec<Ordering>,
     /// The device of a context, by CUDA's numbering within the process.
     pub ordinals: HashMap<Lane, u64>,
 }
@@ -85,7 +109,7 @@ impl Submissions {
             let id = threads.find_or_add(burst[0].tid, burst[0].pid, time(burst[0].time));
             by_thread.entry(id).or_default().extend(burst);
         }
-        let mut submissions = Self::default();
+        let (mut submissions, captures) = (Self::default(), Captures::of(&records.cuda_calls));
         for id in threads.ids() {
             let mut calls = by_thread.remove(&id).unwrap_or_default();
             calls.sort_by_key(|call| call.time);
@@ -96,17 +120,33 @@ impl Submissions {
             {
                 thread.was_running_at(seen);
             }
+            calls.retain(|call| !captures.hold(call));
             let unwatched = off_periods
                 .iter()
                 .filter(|off| off.of_waits && off.process == thread.process && !calls.is_empty());
             let unwatched = Span::union(unwatched.map(|off| off.span));
-            let stays = submissions.add_calls(id, thread, &calls, &unwatched);
-            mark_stays(thread, &stays);
+            let mut caller = Caller {
+                submissions: &mut submissions,
+                id,
+                thread,
+                unwatched: &unwatched,
+                lane: Lane::Thread(id),
+                retained: None,
+                copied_bytes: None,
+                stays: Vec::new(),
+            };
+            let mut rest = &calls[..];
+            while !rest.is_empty() {
+                rest = &rest[caller.add_first(rest)..];
+            }
+            let found = caller.stays;
+            stays::mark(thread, &found);
         }
         for launches in submissions.by_lane.values_mut() {
             launches.sort_by_key(|launch| launch.time);
         }
         submissions.waits.sort_by_key(|wait| wait.entered);
+        submissions.orderings.sort_by_key(|ordering| ordering.time);
         submissions
     }
 
@@ -139,145 +179,175 @@ impl Submissions {
             .filter_map(|launches| Some(launches.last()?.time))
             .max()
     }
-
-    /// Gives the thread's stays inside copies and waits.
-    fn add_calls(
-        &mut self,
-        id: ThreadId,
-        thread: &Thread,
-        calls: &[&CudaCall],
-        unwatched: &[Span],
-    ) -> Vec<(Span, InDriver)> {
-        let mut stays: Vec<(Span, InDriver)> = Vec::new();
-        // Since the last launch or finished wait: a wait may be for these, not for a kernel.
-        let mut copied_bytes: Option<Nanos> = None;
-        let (mut lane, mut retained) = (Lane::Thread(id), None);
-        for (index, call) in calls.iter().enumerate() {
-            let entered = time(call.time);
-            let scope = match call.call() {
-                Call::Launch => {
-                    self.by_lane.entry(lane).or_default().push(Launch {
-                        time: entered,
-                        thread: id,
-                        stream: call.stream,
-                        function: call.function,
-                    });
-                    copied_bytes = None;
-                    continue;
-                }
-                Call::Copy | Call::BlockingCopy => {
-                    copied_bytes = Some(time(
-                        copied_bytes.unwrap_or(0) as u64 + time(call.bytes) as u64,
-                    ));
-                    Scope::Stream(call.stream)
-                }
-                Call::WaitForStream => Scope::Stream(call.stream),
-                Call::WaitForContext => Scope::Context,
-                Call::WaitForEvent => Scope::Event,
-                Call::RetainDevice => {
-                    retained = Some(call.function);
-                    continue;
-                }
-                // The context that is chosen next after a device was asked for is that device's.
-                Call::SetContext if call.function != 0 => {
-                    lane = Lane::Context(thread.process, call.function);
-                    if let Entry::Vacant(new) = self.ordinals.entry(lane)
-                        && let Some(ordinal) = retained.take()
-                    {
-                        new.insert(ordinal);
-                    }
-                    continue;
-                }
-                Call::CopyOnDevice | Call::SetContext | Call::Return | Call::Unknown => continue,
-            };
-            let later = &calls[index + 1..];
-            let returned = return_of(call, later)
-                .filter(|&returned| !Span::new(entered, returned).meets(unwatched));
-            let copying = CALL_OVERHEAD + copied_bytes.unwrap_or(0) * COPY_NANOS_PER_BYTE;
-            let waited_until = returned
-                .map(|returned| last_seen_waiting(thread, Span::new(entered, returned)))
-                .filter(|until| until - entered > copying);
-            let finishes = match call.call() {
-                Call::WaitForEvent => false,
-                Call::Copy => waited_until.is_some(),
-                _ => true,
-            };
-            // Without return probes, the thread's next call shows that this one had returned.
-            let left = returned.or(later.first().map(|next| time(next.time)));
-            self.waits.push(DriverWait {
-                thread: id,
-                lane,
-                scope,
-                entered,
-                waited_until,
-                finished_by: left.filter(|_| finishes),
-                is_sync: call.call() != Call::Copy && copied_bytes.unwrap_or(0) <= LARGEST_RESULT,
-            });
-            let is_nested = stays.last().is_some_and(|(outer, _)| outer.end > entered);
-            if let Some(returned) = returned.filter(|_| !is_nested) {
-                let doing = copied_bytes.map_or(InDriver::Waiting, |_| InDriver::Copying);
-                stays.push((Span::new(entered, returned), doing));
-            }
-            if finishes {
-                copied_bytes = None;
-            }
-        }
-        stays
-    }
 }
 
-/// A driver may call one of its own exports from another, so the return need not come next.
-fn return_of(call: &CudaCall, later: &[&CudaCall]) -> Option<Nanos> {
-    const DEEPEST_NESTING: usize = 3;
-    let mut nearby = later.iter().take(2 * DEEPEST_NESTING + 1);
-    let next = nearby.find(|next| next.symbol == call.symbol)?;
-    (next.call() == Call::Return).then(|| time(next.time))
+/// One thread, as its calls are gone through.
+struct Caller<'a> {
+    submissions: &'a mut Submissions,
+    id: ThreadId,
+    thread: &'a Thread,
+    unwatched: &'a [Span],
+    lane: Lane,
+    /// The context that is chosen next after a device was asked for is that device's.
+    retained: Option<u64>,
+    /// Since the last launch or finished wait: a wait may be for these, not for a kernel.
+    copied_bytes: Option<Nanos>,
+    stays: Vec<(Span, InDriver)>,
 }
 
-/// A thread that is off its CPU cannot notice that the GPU has finished, so it returns late.
-fn last_seen_waiting(thread: &Thread, stay: Span) -> Nanos {
-    for segment in thread.segments_in(stay).iter().rev() {
-        let span = segment.span.clip(stay);
-        match segment.activity {
-            Activity::Queued(_) => {}
-            Activity::Running { .. } if span.end == stay.end && span.len() < CALL_OVERHEAD => {}
-            Activity::Running { .. } | Activity::Blocked(_) => return span.end,
-        }
-    }
-    stay.start
-}
-
-/// Splits the thread's segments where it entered or left the driver.
-fn mark_stays(thread: &mut Thread, stays: &[(Span, InDriver)]) {
-    if stays.is_empty() {
-        return;
-    }
-    // They go round once within their own memory, which is most of a timeline's.
-    let count = thread.segments.len();
-    thread.segments.shrink_to(count + 2 * stays.len());
-    thread.segments.reserve_exact(2 * stays.len());
-    let mut segments = VecDeque::from(std::mem::take(&mut thread.segments));
-    for _ in 0..count {
-        let Some(segment) = segments.pop_front() else {
-            break;
-        };
-        let mut add = |span: Span, in_driver| {
-            if !span.is_empty() {
-                segments.push_back(Segment {
-                    span,
-                    in_driver,
-                    ..segment
+impl Caller<'_> {
+    /// Gives the number of calls that it took: one, or a loop of queries.
+    fn add_first(&mut self, calls: &[&CudaCall]) -> usize {
+        let call = calls[0];
+        let (event, stream) = (call.function, call.stream);
+        match call.call() {
+            Call::Launch => {
+                let launches = self.submissions.by_lane.entry(self.lane).or_default();
+                launches.push(Launch {
+                    time: time(call.time),
+                    thread: self.id,
+                    stream,
+                    function: call.function,
                 });
+                self.copied_bytes = None;
             }
-        };
-        let mut start = segment.span.start;
-        for &(stay, doing) in &stays[segment.span.overlapping(stays, |stay| stay.0)] {
-            let inside = stay.clip(segment.span);
-            add(Span::new(start, inside.start), None);
-            add(inside, Some(doing));
-            start = inside.end;
+            kind @ (Call::Copy | Call::BlockingCopy | Call::UnsizedCopy) => {
+                let bytes = time(if kind == Call::UnsizedCopy {
+                    u64::MAX
+                } else {
+                    call.bytes
+                });
+                self.copied_bytes = Some(time((self.copied_bytes.unwrap_or(0) + bytes) as u64));
+                self.add_wait(Scope::Stream(stream), calls);
+            }
+            Call::WaitForStream => self.add_wait(Scope::Stream(stream), calls),
+            Call::WaitForContext => self.add_wait(Scope::Context, calls),
+            Call::WaitForEvent => self.add_wait(Scope::Event(event), calls),
+            Call::Pending | Call::Finished => return self.add_queries(stays::polling(calls)),
+            Call::RecordEvent => self.add_ordering(call, Order::Record { event, stream }),
+            Call::AwaitEvent => self.add_ordering(call, Order::Await { event, stream }),
+            Call::Allocate => self.add_stay(self.stay_in(calls), InDriver::Allocating),
+            Call::LoadModule => self.add_stay(self.stay_in(calls), InDriver::LoadingModule),
+            Call::RetainDevice => self.retained = Some(call.function),
+            Call::SetContext if call.function != 0 => {
+                self.lane = Lane::Context(self.thread.process, call.function);
+                if let Entry::Vacant(new) = self.submissions.ordinals.entry(self.lane)
+                    && let Some(ordinal) = self.retained.take()
+                {
+                    new.insert(ordinal);
+                }
+            }
+            _ => {}
         }
-        add(Span::new(start, segment.span.end), None);
+        1
     }
-    thread.segments = segments.into();
+
+    fn stay_in(&self, calls: &[&CudaCall]) -> Option<Span> {
+        let stay = Span::new(
+            time(calls[0].time),
+            stays::return_of(calls[0], &calls[1..])?,
+        );
+        (!stay.meets(self.unwatched)).then_some(stay)
+    }
+
+    fn add_stay(&mut self, stay: Option<Span>, doing: InDriver) {
+        let is_outermost = |stay: &Span| {
+            self.stays
+                .last()
+                .is_none_or(|last| last.0.end <= stay.start)
+        };
+        self.stays
+            .extend(stay.filter(is_outermost).map(|stay| (stay, doing)));
+    }
+
+    /// Gives `until` if no copy explains so long a wait.
+    fn beyond_copying(&self, entered: Nanos, until: Nanos) -> Option<Nanos> {
+        let copying = CALL_OVERHEAD + self.copied_bytes.unwrap_or(0) * COPY_NANOS_PER_BYTE;
+        (until - entered > copying).then_some(until)
+    }
+
+    fn add_wait(&mut self, scope: Scope, calls: &[&CudaCall]) {
+        let (entered, stay) = (time(calls[0].time), self.stay_in(calls));
+        let waited_until = stay.and_then(|stay| {
+            self.beyond_copying(entered, stays::last_seen_waiting(self.thread, stay))
+        });
+        let is_copy = matches!(calls[0].call(), Call::Copy | Call::UnsizedCopy);
+        let finishes = scope != Scope::Event(0) && (!is_copy || waited_until.is_some());
+        // Without return probes, the thread's next call shows that this one had returned.
+        let left = stay
+            .map(|stay| stay.end)
+            .or(calls.get(1).map(|next| time(next.time)));
+        let wait = DriverWait {
+            waited_until,
+            finished_by: left.filter(|_| finishes),
+            is_sync: !is_copy && self.copies_only_a_result(),
+            ..self.wait(scope, entered)
+        };
+        self.push(wait, stay, finishes);
+    }
+
+    /// Only a loop is a wait. A lone query of a copy's event would pass for a long kernel.
+    fn add_queries(&mut self, queries: &[&CudaCall]) -> usize {
+        let (first, last) = (queries[0], queries[queries.len() - 1]);
+        let scope = match first.function {
+            0 => Scope::Stream(first.stream),
+            event => Scope::Event(event),
+        };
+        let finishes = last.call() == Call::Finished;
+        let pending = &queries[..queries.len() - usize::from(finishes)];
+        if let [_, .., last_pending] = pending {
+            let stay = Span::new(time(first.time), time(last.time));
+            let wait = DriverWait {
+                waited_until: self.beyond_copying(stay.start, time(last_pending.time)),
+                finished_by: finishes.then_some(stay.end),
+                is_sync: finishes && self.copies_only_a_result(),
+                ..self.wait(scope, stay.start)
+            };
+            self.push(wait, Some(stay), finishes);
+        } else if finishes {
+            self.add_ordering(last, Order::Finished(scope));
+        }
+        queries.len()
+    }
+
+    fn copies_only_a_result(&self) -> bool {
+        self.copied_bytes.unwrap_or(0) <= LARGEST_RESULT
+    }
+
+    fn wait(&self, scope: Scope, entered: Nanos) -> DriverWait {
+        DriverWait {
+            thread: self.id,
+            lane: self.lane,
+            scope,
+            entered,
+            waited_until: None,
+            finished_by: None,
+            is_sync: false,
+        }
+    }
+
+    fn push(&mut self, wait: DriverWait, stay: Option<Span>, finishes: bool) {
+        self.submissions.waits.push(wait);
+        let is_copying = self.copied_bytes.is_some() && wait.waited_until.is_none();
+        self.add_stay(
+            stay,
+            if is_copying {
+                InDriver::Copying
+            } else {
+                InDriver::Waiting
+            },
+        );
+        if finishes {
+            self.copied_bytes = None;
+        }
+    }
+
+    fn add_ordering(&mut self, call: &CudaCall, order: Order) {
+        self.submissions.orderings.push(Ordering {
+            time: time(call.time),
+            thread: self.id,
+            lane: self.lane,
+            order,
+        });
+    }
 }

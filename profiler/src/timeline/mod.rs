@@ -1,6 +1,7 @@
 //! Arranges a recording's records by thread and by GPU. It does no I/O and draws no conclusions
 //! about blame, and it accepts any records, however absurd.
 
+mod captures;
 mod catalog;
 mod contenders;
 mod cuda;
@@ -12,13 +13,14 @@ mod observed;
 mod samples;
 mod segment;
 mod span;
+mod stays;
 pub mod storage;
 mod threads;
 mod timed_waits;
 mod utilization;
 
 pub use catalog::Catalog;
-pub use cuda::{DriverWait, Lane, Launch, Scope, Submissions};
+pub use cuda::{DriverWait, Lane, Launch, Order, Ordering, Scope, Submissions};
 pub use duty_cycle::ProbesOff;
 pub use marks::Marked;
 pub use samples::Series;

@@ -9,6 +9,8 @@ use crate::recording::{Batch, StepHints};
 pub struct Observed {
     /// Every context switch, with its waker. Otherwise threads' states were sampled.
     pub switches: bool,
+    /// Otherwise every thread seems to run all the time.
+    pub thread_states: bool,
     pub disk_requests: bool,
     pub cuda_calls: bool,
     pub marks: bool,
@@ -37,13 +39,14 @@ impl Job {
 
 pub(super) fn of(records: &Batch) -> (Observed, Job) {
     let start = records.starts.first().cloned().unwrap_or_default();
-    let (end, has_probes) = (records.ends.first(), !start.sampled);
+    let (end, has_probes) = (records.ends.first(), !start.sampled && !start.is_trace);
     let observed = Observed {
         switches: has_probes,
+        thread_states: !start.is_trace,
         disk_requests: has_probes,
         // The library may not have reached the process that uses the GPU.
         cuda_calls: has_probes || !records.cuda_probes.is_empty(),
-        marks: has_probes || start.preloaded,
+        marks: has_probes || start.preloaded || start.is_trace,
         gpus: !start.on_cpu,
         job_start: !start.attached,
     };

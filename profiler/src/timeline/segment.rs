@@ -19,6 +19,8 @@ pub enum InDriver {
     /// In a copy, or waiting for one.
     Copying,
     Waiting,
+    Allocating,
+    LoadingModule,
 }
 
 #[derive(Clone, Copy, Debug)]

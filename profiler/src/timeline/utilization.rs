@@ -95,7 +95,7 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
     let clock_events = series(|record| &record.clock_events);
     let held = |pair: &[(Nanos, u64)]| {
         (
-            Span::new(pair[0].0, pair[1].0.min(pair[0].0 + SECOND)),
+            Span::new(pair[0].0, pair[1].0.min(pair[0].0 + 6 * SECOND)),
             pair[0].1,
         )
     };

@@ -1,34 +1,41 @@
-//! Is idle time found on real GPUs?
+//! Is idle time placed as on real GPUs?
 //!
-//! A PyTorch profiler trace has both the host's CUDA calls and the true kernel times. It is turned
-//! into the recording that whyidle would have made: the calls, and busy time averaged over 200 ms
-//! windows in whole percent. The kernel times themselves are kept back as the truth.
+//! A PyTorch profiler trace has both the host's CUDA calls and the true kernel times. `tests/replay` makes
+//! the calls again under `whyidle run`, and NVML shows only the busy share of each 200 ms window. The
+//! total is fitted to that, so the measure is where the idle time is put.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Write;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::BufReader;
 use std::path::Path;
 
 use serde_json::Value;
-use whyidle_tests::Rig;
+use whyidle_tests::{Rig, must_run, python};
 
 use crate::{Section, headline, table};
-use whyidle_tests::recording::{
-    Batch, Call, Coverage, CudaCall, End, GpuReadings, Reading, State, Turn, Writer,
-};
 
-const WINDOW: u64 = 200_000_000;
 const SILENCE: u64 = 1_000_000;
-/// Where NVML's windows fall is chance, so each trace is tried with this many offsets.
-const OFFSETS: u64 = 4;
-const PID: u32 = 1;
+/// Long enough for the duty cycle to begin.
+const LOOPED: u64 = 8_000_000_000;
+/// Where NVML's windows fall is chance.
+const TRIES: usize = 2;
 
+#[derive(Clone, Copy)]
+struct Call {
+    name: &'static str,
+    thread: u64,
+    span: (u64, u64),
+    arguments: [u64; 5],
+}
+
+#[derive(Default)]
 struct Trace {
-    calls: Vec<CudaCall>,
+    calls: Vec<Call>,
     /// Sorted and disjoint.
     busy: Vec<(u64, u64)>,
-    launches: Vec<u64>,
+    fetches: Vec<(u64, u64)>,
 }
 
 fn hash(value: &Value) -> u64 {
@@ -37,19 +44,48 @@ fn hash(value: &Value) -> u64 {
     hasher.finish()
 }
 
+fn category(event: &Value) -> String {
+    event["cat"].as_str().unwrap_or_default().to_lowercase()
+}
+
+/// `device` is the event that came of the call. A trace does not say which event or stream a wait is for.
+fn driver_call(name: &str, device: &Value, stream: u64) -> Option<(&'static str, [u64; 5])> {
+    let copy = [
+        0,
+        0,
+        device["args"]["bytes"].as_u64().unwrap_or(0),
+        stream,
+        0,
+    ];
+    Some(match name {
+        _ if name.contains("Launch") || category(device) == "kernel" => {
+            ("cuLaunchKernel", [hash(&device["name"]), 0, 0, 0, stream])
+        }
+        "cudaMemcpyAsync" if device["name"].to_string().contains("DtoD") => {
+            ("cuMemcpyDtoDAsync_v2", copy)
+        }
+        "cudaMemcpyAsync" => ("cuMemcpyAsync", copy),
+        "cudaMemsetAsync" => ("cuMemsetD8Async", copy),
+        "cudaStreamSynchronize" => ("cuStreamSynchronize", [stream, 0, 0, 0, 0]),
+        "cudaEventSynchronize" => ("cuEventSynchronize", [0; 5]),
+        "cudaDeviceSynchronize" => ("cuCtxSynchronize", [0; 5]),
+        "cudaEventQuery" => ("cuEventQuery", [1, 0, 0, 0, 0]),
+        "cudaEventRecord" => ("cuEventRecord", [2, stream, 0, 0, 0]),
+        "cudaStreamWaitEvent" => ("cuStreamWaitEvent", [stream, 3, 0, 0, 0]),
+        _ => return None,
+    })
+}
+
 impl Trace {
     fn read(path: &Path) -> Self {
         let file = BufReader::new(flate2::read::GzDecoder::new(File::open(path).unwrap()));
         let document: Value = serde_json::from_reader(file).unwrap();
-        let category = |event: &Value| event["cat"].as_str().unwrap_or_default().to_lowercase();
-        let mut events: Vec<_> = document["traceEvents"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|event| event["dur"].is_number())
+        let events = document["traceEvents"].as_array().unwrap().iter();
+        let mut events: Vec<_> = events
+            .filter(|event| event["dur"].is_number() && category(event) != "trace")
             .collect();
         events.sort_by(|a, b| a["ts"].as_f64().partial_cmp(&b["ts"].as_f64()).unwrap());
-        let origin = events[0]["ts"].as_f64().unwrap() - 1e6;
+        let origin = events[0]["ts"].as_f64().unwrap();
         let span = |event: &Value| {
             let start = event["ts"].as_f64().unwrap() - origin;
             (
@@ -57,144 +93,160 @@ impl Trace {
                 ((start + event["dur"].as_f64().unwrap()) * 1e3) as u64,
             )
         };
+        let of = |categories: &'static [&str]| {
+            events
+                .iter()
+                .copied()
+                .filter(move |event| categories.contains(&&*category(event)))
+        };
 
-        // A host call's stream, function and size are on the device event that it caused.
-        let mut caused = HashMap::new();
-        let mut busy: Vec<(u64, u64)> = Vec::new();
-        for &event in events
-            .iter()
-            .filter(|event| ["kernel", "memcpy", "gpu_memcpy"].contains(&&*category(event)))
-        {
+        let (mut trace, mut caused) = (Self::default(), HashMap::new());
+        for event in of(&["kernel", "memcpy", "gpu_memcpy"]) {
             caused
                 .entry(event["args"]["correlation"].as_u64())
                 .or_insert(event);
-            match (category(event) == "kernel", span(event), busy.last_mut()) {
+            match (
+                category(event) == "kernel",
+                span(event),
+                trace.busy.last_mut(),
+            ) {
                 (true, (start, end), Some(last)) if start <= last.1 => last.1 = last.1.max(end),
-                (true, kernel, _) => busy.push(kernel),
+                (true, kernel, _) => trace.busy.push(kernel),
                 (false, ..) => {}
             }
         }
-
-        let mut calls = Vec::new();
-        let mut last_stream: HashMap<u32, u64> = HashMap::new();
-        for &event in events
-            .iter()
-            .filter(|event| ["runtime", "cuda_runtime", "cuda_driver"].contains(&&*category(event)))
-        {
+        let mut last_stream: HashMap<u64, u64> = HashMap::new();
+        for event in of(&["runtime", "cuda_runtime", "cuda_driver"]) {
             let device = caused
                 .get(&event["args"]["correlation"].as_u64())
                 .map_or(&Value::Null, |event| event);
-            let kind = match event["name"].as_str().unwrap_or_default() {
-                name if name.contains("Launch") || category(device) == "kernel" => Call::Launch,
-                // The driver has a function for each direction.
-                "cudaMemcpyAsync" if device["name"].to_string().contains("DtoD") => {
-                    Call::CopyOnDevice
-                }
-                "cudaMemcpyAsync" => Call::Copy,
-                "cudaStreamSynchronize" => Call::WaitForStream,
-                "cudaEventSynchronize" => Call::WaitForEvent,
-                "cudaDeviceSynchronize" => Call::WaitForContext,
-                _ => continue,
-            };
-            let tid = hash(&event["tid"]) as u32;
-            // A trace does not say which stream was waited for; it is taken to be the last one used.
-            let stream = last_stream.entry(tid).or_default();
+            let thread = hash(&event["tid"]);
+            let stream = last_stream.entry(thread).or_default();
             *stream = device["args"]["stream"].as_u64().unwrap_or(*stream);
-            let (entered, returned) = span(event);
-            let call = CudaCall {
-                tid,
-                pid: PID,
-                time: entered,
-                call: kind.into(),
-                symbol: kind as u32,
-                stream: *stream,
-                function: hash(&device["name"]),
-                bytes: device["args"]["bytes"].as_u64().unwrap_or(0),
-            };
-            calls.push(call);
-            if !matches!(kind, Call::Launch | Call::CopyOnDevice) {
-                calls.push(CudaCall {
-                    time: returned,
-                    call: Call::Return.into(),
-                    ..call
-                });
-            }
+            let found = driver_call(event["name"].as_str().unwrap_or_default(), device, *stream);
+            trace.calls.extend(found.map(|(name, arguments)| Call {
+                name,
+                thread,
+                span: span(event),
+                arguments,
+            }));
         }
-        let launches = calls
-            .iter()
-            .filter(|call| call.call() == Call::Launch)
-            .map(|call| call.time)
-            .collect();
-        Self {
-            calls,
-            busy,
-            launches,
-        }
+        // Two CPUs have no room for a watchdog that spins beside the threads that launch.
+        let launchers: BTreeSet<_> = trace.launches().map(|call| call.thread).collect();
+        trace.calls.retain(|call| launchers.contains(&call.thread));
+        let ranges = of(&["operator", "user_annotation"]);
+        let fetches =
+            ranges.filter(|event| event["name"].to_string().contains("enumerate(DataLoader)"));
+        trace.fetches = fetches.map(span).collect();
+        trace
     }
 
-    fn busy_between(&self, from: u64, to: u64) -> u64 {
+    fn launches(&self) -> impl DoubleEndedIterator<Item = &Call> {
+        self.calls
+            .iter()
+            .filter(|call| call.name == "cuLaunchKernel")
+    }
+
+    fn looped(&self) -> Self {
+        let period = self
+            .busy
+            .last()
+            .unwrap()
+            .1
+            .max(self.calls.last().unwrap().span.1);
+        let mut looped = Self::default();
+        for offset in (0..LOOPED).step_by(period as usize) {
+            let later = |(start, end)| (start + offset, end + offset);
+            looped.calls.extend(self.calls.iter().map(|&call| Call {
+                span: later(call.span),
+                ..call
+            }));
+            looped.busy.extend(self.busy.iter().copied().map(later));
+        }
+        looped
+    }
+
+    fn idle_between(&self, from: u64, to: u64) -> u64 {
         let later = &self.busy[self.busy.partition_point(|&(_, end)| end <= from)..];
         let inside = later.iter().take_while(|&&(start, _)| start < to);
-        inside
-            .map(|&(start, end)| end.min(to) - start.max(from))
-            .sum()
+        to - from
+            - inside
+                .map(|&(start, end)| end.min(to) - start.max(from))
+                .sum::<u64>()
     }
 
-    /// In all, and inside silences.
-    fn true_idle(&self) -> [u64; 2] {
-        let gaps = || {
-            self.launches
-                .windows(2)
-                .map(|pair| (pair[1] - pair[0], self.busy_between(pair[0], pair[1])))
-        };
-        let idle = |(length, busy)| length - busy;
-        [
-            gaps().map(idle).sum(),
-            gaps()
-                .filter(|&(length, _)| length >= SILENCE)
-                .map(idle)
-                .sum(),
-        ]
+    fn window(&self) -> (u64, u64) {
+        (
+            self.launches().next().unwrap().span.0,
+            self.launches().next_back().unwrap().span.0,
+        )
     }
 
-    fn recording(&self, offset: u64) -> Batch {
-        let end = self.busy.last().unwrap().1 + 2 * WINDOW;
-        let sample = |from| Reading {
-            time: from + WINDOW,
-            value: (100 * self.busy_between(from, from + WINDOW) + WINDOW / 2) / WINDOW,
+    /// In percent of the window.
+    fn true_idle(&self, spans: impl IntoIterator<Item = (u64, u64)>) -> f64 {
+        let (first, last) = self.window();
+        let each = |(from, to): (u64, u64)| {
+            self.idle_between(from.clamp(first, last), to.clamp(first, last))
         };
-        let mut tids: Vec<_> = self.calls.iter().map(|call| call.tid).collect();
-        tids.sort_unstable();
-        tids.dedup();
-        let always_running = |tid| Turn {
-            tid,
-            pid: PID,
-            running_ns: end,
-            state: State::Exited.into(),
-            ..Turn::default()
-        };
-        Batch {
-            cuda_calls: self.calls.clone(),
-            turns: tids.into_iter().map(always_running).collect(),
-            gpus: vec![GpuReadings {
-                samples: (offset..end).step_by(WINDOW as usize).map(sample).collect(),
-                ..GpuReadings::default()
-            }],
-            coverage: vec![Coverage { from: 0, to: end }],
-            ends: vec![End::default()],
-            ..Batch::default()
+        100.0 * spans.into_iter().map(each).sum::<u64>() as f64 / (last - first) as f64
+    }
+
+    fn true_idle_in_silences(&self) -> f64 {
+        let times = || self.launches().map(|call| call.span.0);
+        self.true_idle(
+            times()
+                .zip(times().skip(1))
+                .filter(|(from, to)| to - from >= SILENCE),
+        )
+    }
+
+    fn replayed_idle_in_silences(&self) -> f64 {
+        let (rig, mut script) = (Rig::default(), String::new());
+        rig.replace_driver("replay");
+        let kernels = self.busy.iter().map(|&span| Call {
+            name: "kernel",
+            thread: 0,
+            span,
+            arguments: [0; 5],
+        });
+        let mut lines: Vec<_> = kernels.chain(self.calls.iter().copied()).collect();
+        lines.sort_by_key(|line| line.thread);
+        for Call {
+            name,
+            thread,
+            span: (from, to),
+            arguments,
+        } in lines
+        {
+            let arguments = arguments.map(|word| word.to_string()).join(" ");
+            writeln!(script, "{name} {thread} {from} {to} {arguments}").unwrap();
         }
-    }
-
-    fn estimated_idle(&self, offset: u64) -> [f64; 2] {
-        let rig = Rig::default();
-        let mut writer = Writer::new(File::create(rig.path("job.whyidle")).unwrap()).unwrap();
-        writer.append(self.recording(offset)).unwrap();
+        std::fs::write(rig.path("script"), script).unwrap();
+        must_run(
+            rig.run()
+                .arg(python())
+                .args(["-c", "import ctypes; ctypes.CDLL('libcuda.so.1').replay()"]),
+        );
         let gpu = &rig.report()["gpus"][0];
-        let [idle, in_bursts] =
-            ["idle_s", "idle_within_bursts_s"].map(|key| gpu[key].as_f64().unwrap() * 1e9);
-        [idle, idle - in_bursts]
+        let [idle, in_bursts, window] =
+            ["idle_s", "idle_within_bursts_s", "window_s"].map(|key| gpu[key].as_f64().unwrap());
+        100.0 * (idle - in_bursts) / window
     }
+}
+
+/// In all and for the loader, in percent of the window.
+fn exact_idle(path: &Path) -> [f64; 2] {
+    let json = must_run(
+        Rig::default()
+            .whyidle(&["report", "--format=json"])
+            .arg(path),
+    );
+    let gpu = &serde_json::from_str::<Value>(&json).unwrap()["gpus"][0];
+    let causes = gpu["causes"].as_array().unwrap().iter();
+    let loaders = causes.filter(|each| each["cause"].as_str().unwrap().starts_with("pipeline"));
+    let loaders = loaders.fold(0.0, |sum, each| sum + each["seconds"].as_f64().unwrap());
+    [gpu["idle_s"].as_f64().unwrap(), loaders]
+        .map(|seconds| 100.0 * seconds / gpu["window_s"].as_f64().unwrap())
 }
 
 pub fn run(folder: &Path, only: &str) -> Option<Section> {
@@ -206,55 +258,69 @@ pub fn run(folder: &Path, only: &str) -> Option<Section> {
         .filter(|name| name.ends_with(".json.gz") && name.contains(only))
         .collect();
     names.sort();
-    let mut rows = Vec::new();
-    let mut worst = [0.0_f64; 2];
+    let (mut rows, mut worst) = (Vec::new(), [0.0_f64; 3]);
+    let mut cell = |measure: usize, truth: f64, found: &[f64]| {
+        worst[measure] = found
+            .iter()
+            .map(|each| (each - truth).abs())
+            .fold(worst[measure], f64::max);
+        let found: Vec<_> = found.iter().map(|each| format!("{each:.1}")).collect();
+        format!("{} for {truth:.1}", found.join(", "))
+    };
     for name in names {
-        let trace = Trace::read(&folder.join(&name));
-        let points = |nanos: f64| {
-            100.0 * nanos / (trace.launches.last().unwrap() - trace.launches[0]) as f64
-        };
-        let truth = trace.true_idle().map(|nanos| points(nanos as f64));
-        let estimates: Vec<_> = (0..OFFSETS)
-            .map(|turn| trace.estimated_idle(turn * WINDOW / OFFSETS).map(points))
-            .collect();
-        let [total, silences] = [0, 1].map(|measure| {
-            let each = || estimates.iter().map(|estimate| estimate[measure]);
-            let (least, most) = (each().fold(f64::MAX, f64::min), each().fold(0.0, f64::max));
-            worst[measure] = worst[measure]
-                .max(most - truth[measure])
-                .max(truth[measure] - least);
-            [
-                format!("{:.1}", truth[measure]),
-                format!("{least:.1} to {most:.1}"),
-            ]
-        });
-        let ([a, b], [c, d]) = (total, silences);
-        rows.push([name.trim_end_matches(".json.gz").to_owned(), a, b, c, d]);
+        let path = folder.join(&name).canonicalize().unwrap();
+        let (trace, [idle, loaders]) = (Trace::read(&path), exact_idle(&path));
+        let looped = trace.looped();
+        let row = [
+            name.trim_end_matches(".json.gz").to_owned(),
+            cell(
+                0,
+                trace.true_idle_in_silences(),
+                &[(); TRIES].map(|()| trace.replayed_idle_in_silences()),
+            ),
+            cell(
+                1,
+                looped.true_idle_in_silences(),
+                &[looped.replayed_idle_in_silences()],
+            ),
+            cell(2, trace.true_idle([trace.window()]), &[idle]),
+            cell(2, trace.true_idle(trace.fetches.clone()), &[loaders]),
+        ];
+        eprintln!("{}", row.join(" | "));
+        rows.push(row);
     }
-    let result =
-        |measure: usize| format!("{:.1} points at worst, in {}", worst[measure], rows.len());
+    let measures = [
+        (
+            "Placement error of idle time (traces of real GPUs, replayed)",
+            3.0,
+        ),
+        ("The same, looped into the duty cycle", 3.0),
+        (
+            "Idle time and the loader's share, from the trace itself",
+            0.5,
+        ),
+    ];
+    let headlines = measures
+        .iter()
+        .zip(worst)
+        .map(|(&(measure, target), worst)| {
+            let result = format!("{worst:.1} points at worst, in {}", rows.len());
+            headline(
+                measure,
+                &format!("{target} points"),
+                &result,
+                worst <= target,
+            )
+        });
     let heading = [
         "Trace",
-        "True idle, %",
-        "Reported",
-        "True idle in silences, %",
-        "Reported",
+        "Idle in silences, %",
+        "Looped",
+        "`report TRACE`: idle, %",
+        "In the loader, %",
     ];
     (!rows.is_empty()).then(|| Section {
-        headlines: vec![
-            headline(
-                "Total idle (traces of real GPUs)",
-                "2 points",
-                &result(0),
-                worst[0] <= 2.0,
-            ),
-            headline(
-                "Idle inside launch silences (traces of real GPUs)",
-                "5 points; aim for 2",
-                &result(1),
-                worst[1] <= 5.0,
-            ),
-        ],
+        headlines: headlines.collect(),
         details: format!("### Traces of real GPUs\n\n{}", table(heading, &rows)),
     })
 }

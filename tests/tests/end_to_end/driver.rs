@@ -1,8 +1,15 @@
 //! Drivers differ, and fail. whyidle says what it can and no more.
 
-use whyidle_tests::{Rig, must_run, python, stderr_of, workload};
+use std::process::Stdio;
+use std::time::Duration;
+
+use whyidle_tests::recording::Call;
+use whyidle_tests::{Background, Rig, must_run, python, stderr_of, wait_for, workload};
 
 const STARVED: &str = "--load sleep:60 --seconds 3";
+/// Counters of a simulated GPU.
+const NVML_CALLS: usize = 4;
+const NVML_USERS: usize = 5;
 
 fn every_variant() -> Vec<String> {
     let families: [(&[&str], &str); 3] = [
@@ -36,19 +43,6 @@ fn every_variant() -> Vec<String> {
     names
 }
 
-fn hits(rig: &Rig) -> Vec<(String, u64)> {
-    let report = rig.report();
-    let probes = report["capture"]["probes"].as_array().unwrap().iter();
-    probes
-        .map(|probe| {
-            (
-                probe["symbol"].as_str().unwrap().to_owned(),
-                probe["hits"].as_u64().unwrap(),
-            )
-        })
-        .collect()
-}
-
 #[test]
 fn every_variant_is_probed_soon_after_a_late_load() {
     let names = every_variant();
@@ -65,7 +59,7 @@ fn every_variant_is_probed_soon_after_a_late_load() {
                 .args(&names),
         );
         let once_each: Vec<_> = names.iter().map(|name| (name.clone(), 1)).collect();
-        let mut hits = hits(&rig);
+        let mut hits = rig.hits();
         hits.retain(|(name, _)| {
             !["cuCtxSetCurrent", "cuDevicePrimaryCtxRetain"].contains(&&**name)
         });
@@ -100,7 +94,7 @@ fn libraries_that_export_only_a_few_symbols() {
             .arg(workload("every_symbol.py"))
             .arg("cuGraphLaunch"),
     );
-    assert_eq!(hits(&rig), [("cuLaunchKernel".to_owned(), 1)]);
+    assert_eq!(rig.hits(), [("cuLaunchKernel".to_owned(), 1)]);
     assert_eq!(rig.report()["gpus"][0]["verdict"], "unknown");
 }
 
@@ -172,4 +166,104 @@ fn without_a_driver_the_job_is_not_started() {
             Some(1)
         );
     }
+}
+
+#[test]
+fn a_return_probe_that_was_attached_alone_reports_only_its_own_process() {
+    let rig = Rig::with_driver("gpus=2");
+    let mut run = rig.run();
+    must_run(
+        run.env("WHYIDLE_SINGLE_UPROBES", "1")
+            .args(Rig::light_job("--ranks 2 --steps 20")),
+    );
+    let calls = rig.records().cuda_calls;
+    let [waits, returns] = [Call::WaitForStream, Call::Return]
+        .map(|kind| calls.iter().filter(|call| call.call() == kind).count());
+    assert!(
+        waits >= 20 && returns <= waits + 2,
+        "{waits} waits, {returns} returns"
+    );
+}
+
+#[test]
+fn a_capped_gpu_under_mps_is_said_to_be_shared_and_loses_nothing_to_its_cap() {
+    let outcome = Rig::with_driver("capped,mps,late-stamps")
+        .train_lightly(&format!("{STARVED} --wait never"));
+    outcome.assert_verdict("pipeline.wait");
+    assert!(outcome.warns_of("shared through MPS"));
+    assert!(outcome.gpu()["throttled_s"]["power"].as_f64().unwrap() > 2.0);
+    assert!(!outcome.report["leaks"].to_string().contains("throttling"));
+}
+
+#[test]
+fn a_gpu_with_another_process_on_it_is_said_to_be_shared() {
+    let rig = Rig::with_driver("blocking-waits");
+    let _other = rig.start_job("--load sleep:200");
+    assert!(
+        rig.train_lightly("--seconds 2")
+            .warns_of("shared in time slices")
+    );
+}
+
+#[test]
+fn nvml_is_asked_about_the_jobs_gpu_once_a_second_and_less_if_it_is_slow() {
+    /// In one reading: two for the samples, one for the clocks, and up to three for the processes.
+    const CALLS: u64 = 6;
+    let rigs = ["gpus=2", "gpus=2,slow"].map(Rig::with_driver);
+    let runs = rigs.each_ref().map(|rig| {
+        let job = Rig::light_job("--load sleep:60 --wait never --seconds 60");
+        Background::start(
+            rig.run()
+                .args(job)
+                .env("CUDA_VISIBLE_DEVICES", "0")
+                .stderr(Stdio::null()),
+        )
+    });
+    rigs[0].wait_for_training(0);
+    std::thread::sleep(Duration::from_secs(7));
+    let counts = || {
+        [(0, 0), (0, 1), (1, 0)].map(|(rig, gpu): (usize, _)| rigs[rig].counter(gpu, NVML_CALLS))
+    };
+    let before = counts();
+    std::thread::sleep(Duration::from_secs(4));
+    let [own, other, slow] = [0, 1, 2].map(|index| counts()[index] - before[index]);
+    drop(runs);
+    assert!(
+        (2 * CALLS..=6 * CALLS).contains(&own) && other <= CALLS && slow <= 2 * CALLS,
+        "{own} {other} {slow}"
+    );
+}
+
+#[test]
+fn watch_lets_go_of_nvml_between_jobs_and_recovers_from_a_lost_gpu() {
+    let rig = Rig::with_driver("lost,recovers,blocking-waits");
+    let log = std::fs::File::create(rig.path("log")).unwrap();
+    let mut watch = rig.whyidle(&["watch", "--interval=1s"]);
+    let _watch = Background::start(watch.stdout(log.try_clone().unwrap()).stderr(log));
+    let job = rig.start_job("--load sleep:60 --wait never");
+    let log = || std::fs::read_to_string(rig.path("log")).unwrap();
+    wait_for("the loss", || log().contains("lost contact"));
+    for users in [0, 1] {
+        wait_for("NVML to be closed and opened", || {
+            rig.counter(0, NVML_USERS) == users
+        });
+    }
+    let lines = log().lines().count();
+    wait_for("later lines", || log().lines().count() >= lines + 3);
+    assert!(
+        log().lines().last().unwrap().contains("pipeline.wait"),
+        "{}",
+        log()
+    );
+    drop(job);
+    let mut closed = 0;
+    wait_for("NVML to stay closed", || {
+        std::thread::sleep(Duration::from_millis(50));
+        closed = if rig.counter(0, NVML_USERS) == 0 {
+            closed + 1
+        } else {
+            0
+        };
+        closed == 5
+    });
 }

@@ -71,11 +71,9 @@ fn strict_job(rig: &Rig, arguments: &[&str]) -> Output {
 }
 
 fn hits(rig: &Rig, symbol: &str) -> u64 {
-    let report = rig.report();
-    let mut probes = report["capture"]["probes"].as_array().unwrap().iter();
-    probes
-        .find(|probe| probe["symbol"] == symbol)
-        .map_or(0, |probe| probe["hits"].as_u64().unwrap())
+    let mut hits = rig.hits().into_iter();
+    hits.find(|(name, _)| name == symbol)
+        .map_or(0, |(_, count)| count)
 }
 
 #[test]
@@ -90,7 +88,7 @@ fn every_launch_is_seen_however_it_is_reached_and_nothing_changes_for_the_job() 
     assert_eq!(
         [
             hits(&rig, "cuLaunchKernel_ptsz"),
-            hits(&rig, "cuMemcpyBatchAsync")
+            hits(&rig, "cuMemcpyBatchAsync_v2")
         ],
         [1, 1]
     );

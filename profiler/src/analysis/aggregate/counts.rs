@@ -1,6 +1,7 @@
 //! The plain sums of one device.
 
 use super::intervals::Intervals;
+use super::usage::Sharing;
 use crate::analysis::classify::Cause;
 use crate::analysis::idle::{Measured, Method};
 use crate::analysis::steps::median;
@@ -15,6 +16,7 @@ pub struct Sums {
     pub without_nvml: Nanos,
     pub foreign_work: Nanos,
     pub stolen: Nanos,
+    pub sharing: Sharing,
     pub launches: usize,
     /// In the steps whose calls were all watched, and how many those are.
     pub syncs: usize,
@@ -66,6 +68,7 @@ impl Sums {
             without_nvml: within(&idle.without_nvml),
             foreign_work: idle.foreign_work.min(window.len()),
             stolen,
+            sharing: Sharing::of(measured.placed, window),
             launches: launches
                 .filter(|launch| (window.start..=window.end).contains(&launch.time))
                 .count(),
@@ -80,6 +83,7 @@ impl Sums {
         self.without_nvml += other.without_nvml;
         self.foreign_work += other.foreign_work;
         self.stolen += other.stolen;
+        self.sharing.merge(other.sharing);
         self.launches += other.launches;
         self.syncs += other.syncs;
         self.steps_with_syncs_watched += other.steps_with_syncs_watched;

@@ -1,10 +1,15 @@
 //! What NVML says of a GPU besides how busy it was, in sums that add up from excerpt to excerpt.
 
+use std::collections::BTreeSet;
+
+use crate::analysis::topology::Placed;
 use crate::recording::GpuActivity;
 use crate::timeline::{Gpu, Span, Timeline, seconds, time};
 
 const THERMAL_REASONS: u64 = 0x20 | 0x40;
-const POWER_REASONS: u64 = 0x4 | 0x80;
+/// A GPU under full load is meant to run into its power cap, so that loses nothing.
+const POWER_CAP: u64 = 0x4;
+const POWER_BRAKE: u64 = 0x80;
 
 /// In seconds. Each is absent if NVML did not say.
 #[derive(Clone, Copy, Default)]
@@ -64,13 +69,13 @@ impl Throttling {
     pub fn of(gpu: &Gpu, window: Span) -> Self {
         let mut throttling = Self {
             thermal_s: seconds(gpu.time_under(THERMAL_REASONS, window)),
-            power_s: seconds(gpu.time_under(POWER_REASONS, window)),
+            power_s: seconds(gpu.time_under(POWER_CAP | POWER_BRAKE, window)),
             ..Self::default()
         };
         let events = gpu
             .clock_events
             .iter()
-            .filter(|(_, mask)| mask & (THERMAL_REASONS | POWER_REASONS) != 0);
+            .filter(|(_, mask)| mask & (THERMAL_REASONS | POWER_BRAKE) != 0);
         for span in events
             .map(|(span, _)| span.clip(window))
             .filter(|span| !span.is_empty())
@@ -93,5 +98,47 @@ impl Throttling {
         self.power_s += other.power_s;
         self.lost_s += other.lost_s;
         self.is_upper_bound |= other.is_upper_bound;
+    }
+}
+
+/// Counts of NVML's lists of a GPU's processes.
+#[derive(Clone, Copy, Default)]
+pub struct Sharing {
+    pub lists: usize,
+    /// Those with both the job's processes and others.
+    pub with_others: usize,
+    pub with_mps: usize,
+}
+
+impl Sharing {
+    pub fn of(
+        Placed {
+            topology,
+            placement,
+        }: Placed,
+        window: Span,
+    ) -> Self {
+        let (timeline, mut sharing) = (topology.timeline, Self::default());
+        let processes = timeline.threads.processes().map(|id| &timeline.threads[id]);
+        let own: BTreeSet<_> = processes
+            .flat_map(|each| [each.tid, each.host_pid])
+            .collect();
+        let lists = timeline.records.gpus.iter().filter(|each| {
+            placement.gpu.is_some_and(|gpu| gpu.uuid == each.uuid)
+                && window.contains(time(each.listed_at))
+        });
+        for list in lists {
+            let jobs = list.pids.iter().filter(|pid| own.contains(pid)).count();
+            sharing.lists += 1;
+            sharing.with_others += usize::from((1..list.pids.len()).contains(&jobs));
+            sharing.with_mps += usize::from(list.has_mps_clients);
+        }
+        sharing
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.lists += other.lists;
+        self.with_others += other.with_others;
+        self.with_mps += other.with_mps;
     }
 }

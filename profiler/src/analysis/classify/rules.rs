@@ -5,7 +5,7 @@ use super::cause::Cause;
 use super::peers;
 use crate::analysis::critical_path::{Piece, Pool};
 use crate::analysis::frameworks::{self, Task};
-use crate::analysis::idle::Gap;
+use crate::analysis::idle::{Gap, Queued};
 use crate::analysis::topology::{Role, Roles, Topology};
 use crate::recording::{Operation, State, Target};
 use crate::timeline::storage::{self, Place, Tier};
@@ -56,6 +56,11 @@ impl<'a> Rules<'a> {
 
     /// What the kernel imposed comes first, then the task that the thread was at, then its activity.
     pub fn blame(&self, piece: &Piece, gap: &Gap) -> Blame {
+        match gap.queued {
+            Some(Queued::BehindCopy) => return (Cause::TrainerTransfer, Subject::Code),
+            Some(Queued::Unexplained) => return unexplained("a launched kernel did not start"),
+            None => {}
+        }
         let Some(segment) = &piece.segment else {
             return unexplained(if piece.span.meets(&self.timeline.lossy) {
                 "events were lost"
@@ -225,10 +230,13 @@ impl<'a> Rules<'a> {
         let role = self.roles.of(piece.chain.thread);
         let holds_up_trainer = role == Role::Trainer || piece.chain.holds_trainers_gil;
         let code = |cause| (cause, Subject::Code);
+        let waiting = |on| (Cause::TrainerWait, Subject::Wait(on, None));
         match (role, segment.in_driver, piece.code.task) {
             (Role::Trainer, Some(_), _) if gap.after_sync => whole(Cause::TrainerSync),
             (Role::Trainer, _, Some(Task::Sync)) => whole(Cause::TrainerSync),
             (_, Some(InDriver::Copying), _) => code(Cause::TrainerTransfer),
+            (Role::Trainer, Some(InDriver::Allocating), None) => waiting("the CUDA allocator"),
+            (Role::Trainer, Some(InDriver::LoadingModule), None) => waiting("loading CUDA code"),
             _ if holds_up_trainer && self.is_collecting(piece) => code(Cause::TrainerGc),
             _ if piece.chain.holds_trainers_gil => code(Cause::TrainerGil),
             (Role::Trainer, ..) if gap.after_sync => whole(Cause::TrainerSync),
@@ -238,8 +246,12 @@ impl<'a> Rules<'a> {
             (Role::Trainer, _, Some(Task::Polling | Task::Receiving))
                 if piece.span.meets(self.roles.polling(piece.chain.thread)) =>
             {
-                (Cause::TrainerWait, Subject::Wait("spinning", None))
+                waiting("spinning")
             }
+            (_, _, Some(Task::Handoff)) if !self.timeline.observed.thread_states => (
+                Cause::PipelineWait,
+                Subject::Wait("a batch from the workers", None),
+            ),
             (_, _, Some(Task::Handoff)) | (Role::Relay, _, None) => whole(Cause::PipelineHandoff),
             (Role::Trainer, ..) if self.is_mid_conversation(piece, segment) => {
                 whole(Cause::PipelineHandoff)

@@ -68,7 +68,7 @@ impl<'a> Annotator<'a> {
         };
         let thread = piece.chain.thread;
         let samples = &self.timeline.samples;
-        if let Some(call) = segment.in_driver {
+        if let Some(call @ (InDriver::Copying | InDriver::Waiting)) = segment.in_driver {
             let sort = (thread, call == InDriver::Copying);
             let inside = samples.python_in(thread, segment.span).last();
             self.held_in_driver

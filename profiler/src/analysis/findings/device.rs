@@ -49,7 +49,7 @@ pub fn report(
     let loaders = loaders::of(timeline, device);
     // What a hung job would gain is not a factor.
     let can_judge = can_judge && hang.is_none();
-    if is_whole && can_judge && verdict != Verdict::Healthy {
+    if is_whole && can_judge && verdict != Verdict::Healthy && timeline.observed.thread_states {
         forecasts = Forecaster(device).forecasts(&causes);
         advice = advice::advise(topology, Forecaster(device), &causes, &loaders);
     }

@@ -15,6 +15,9 @@ const NOTABLE_DISTURBANCE: f64 = 0.05;
 
 pub fn about_recording(timeline: &Timeline, shed: Nanos) -> Vec<String> {
     let (mut warnings, lost_events) = (timeline.records.warnings.clone(), timeline.lost_events());
+    if !timeline.observed.thread_states {
+        warnings.push("a trace shows where the host was, but not whether it computed or waited for storage, a CPU or a lock, so only a cause's family is sure. For the cause, the line and the gain, record the job with `whyidle run` and report both files together".to_owned());
+    }
     if timeline.job.end.is_none() {
         let kept = duration(seconds(timeline.extent.len()));
         warnings.push(format!(
@@ -88,7 +91,20 @@ fn about_idle_time(timeline: &Timeline, device: &DeviceTotals) -> Vec<String> {
             warnings.push(format!("NVML gave no reading for {} of the run", span(device.sums.without_nvml)));
         }
         Method::QueueFittedToNvml | Method::NvmlAlone => {}
-        Method::TrainersCpu => return warnings,
+        Method::TrainersCpu | Method::Trace => return warnings,
+    }
+    let sharing = device.sums.sharing;
+    let ways = [
+        (sharing.with_mps, "through MPS"),
+        (
+            sharing.with_others,
+            "in time slices, with a process outside the job",
+        ),
+    ];
+    if let Some((_, how)) = ways.iter().find(|(lists, _)| lists * 4 > sharing.lists) {
+        warnings.push(format!(
+            "it is shared {how}, so NVML's utilisation is not the job's alone. The job may have left it idle for longer than this report says"
+        ));
     }
     if device.sums.foreign_work > sizeable {
         warnings.push(format!(

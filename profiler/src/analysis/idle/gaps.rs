@@ -11,6 +11,8 @@ const LONGEST_FOLDED: Nanos = 4 * MILLISECOND;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Method {
+    #[serde(rename = "trace")]
+    Trace,
     #[serde(rename = "queue+nvml")]
     #[default]
     QueueFittedToNvml,
@@ -35,6 +37,14 @@ pub struct Gap {
     pub after_sync: bool,
     /// Less than 1 where it stands for many tiny gaps.
     pub idle_share: f64,
+    /// The kernel had been launched already, so the host is not to blame. Only a trace shows this.
+    pub queued: Option<Queued>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queued {
+    BehindCopy,
+    Unexplained,
 }
 
 impl Gap {
@@ -45,6 +55,7 @@ impl Gap {
             within_burst: false,
             after_sync: false,
             idle_share: 1.0,
+            queued: None,
         }
     }
 
@@ -52,11 +63,18 @@ impl Gap {
         self.span.len() as f64 * self.idle_share
     }
 
+    /// Onto gaps that are in order.
+    pub(super) fn append_to(self, gaps: &mut Vec<Self>) {
+        if !self.span.is_empty() && !gaps.last_mut().is_some_and(|last| last.fold_in(&self)) {
+            gaps.push(self);
+        }
+    }
+
     /// Gives false unless the two are close enough to have the same cause.
-    pub(super) fn fold_in(&mut self, next: &Self) -> bool {
+    fn fold_in(&mut self, next: &Self) -> bool {
         let span = Span::new(self.span.start, next.span.end);
         let is_alike = self.within_burst
-            && self.thread == next.thread
+            && (self.thread, self.queued) == (next.thread, next.queued)
             && next.span.end - self.span.end < RAPID
             && span.len() < LONGEST_FOLDED;
         if is_alike {

@@ -2,13 +2,14 @@
 //! recording allows. See `docs/method.md`.
 
 mod cpu;
+mod exact;
 mod first_compile;
 mod gaps;
 mod launches;
 mod nvml;
 mod syncs;
 
-pub use gaps::{Gap, Idle, Method};
+pub use gaps::{Gap, Idle, Method, Queued};
 pub use nvml::busy_within;
 
 use crate::analysis::steps::{Schedule, Stepped};
@@ -40,6 +41,8 @@ pub fn measure(mut stepped: Stepped, divide: cpu::Divide) -> Option<Measured> {
     let (timeline, placement) = (stepped.placed.topology.timeline, stepped.placed.placement);
     let mut idle = if !timeline.observed.gpus {
         cpu::estimate(&mut stepped, divide)
+    } else if let Some(exact) = exact::estimate(&stepped) {
+        exact
     } else if stepped.launches.is_empty() {
         nvml::estimate(&stepped)?
     } else {
@@ -62,12 +65,17 @@ pub fn measure(mut stepped: Stepped, divide: cpu::Divide) -> Option<Measured> {
         before <= after.max(LONGEST_TRIVIAL_WORK) || !timeline.is_last
     };
     schedule.opens = schedule.opens.filter(is_start_up);
+    // Nothing is known of the time before a trace.
+    let earliest = match idle.method {
+        Method::Trace => idle.window.start,
+        _ => timeline.known.start,
+    };
     let compiled = first_compile::end(placed.topology, &schedule);
     if let Some(end) = compiled.filter(|end| *end > idle.window.start && is_start_up(end)) {
         schedule.open_no_sooner_than(end);
     }
     if let Some(opens) = schedule.opens.filter(|&opens| opens < idle.window.end) {
-        idle.open_at(opens.max(timeline.known.start), trainer);
+        idle.open_at(opens.max(earliest), trainer);
     }
     if idle.method == Method::Unmeasured {
         idle.gaps.clear();
@@ -88,6 +96,9 @@ pub fn measure(mut stepped: Stepped, divide: cpu::Divide) -> Option<Measured> {
 /// only if more work follows, or if the job hung.
 pub fn measure_pause<'a>(work: &Measured<'a>) -> Option<Measured<'a>> {
     let (timeline, placement) = (work.placed.topology.timeline, work.placed.placement);
+    if work.idle.method == Method::Trace {
+        return None;
+    }
     let mut pause = Span::new(work.idle.window.end, Nanos::MAX).clip(timeline.focus);
     let mut processes = placement.processes.iter().copied();
     let living = processes.rfind(|&id| timeline.threads[id].life().contains(pause.start));

@@ -50,12 +50,12 @@ pub fn attached_span(timeline: &Timeline, placement: &Placement) -> Option<Span>
         .filter(|&&id| timeline.predates_recording(id))
         .map(|&id| threads[id].born)
         .max()?;
-    let probes = timeline
-        .records
-        .cuda_probes
-        .iter()
-        .filter(|probe| processes().any(|process| process.tid == probe.pid));
-    let start = probes.map(|probe| time(probe.time)).fold(found, Nanos::max);
+    let probed = processes().filter_map(|process| {
+        let probes = timeline.records.cuda_probes.iter();
+        let own = probes.filter(|probe| probe.pid == process.tid);
+        own.map(|probe| time(probe.time)).min()
+    });
+    let start = probed.fold(found, Nanos::max);
     let end = timeline.job.end.map(|end| end.min(timeline.extent.end));
     let goes_on = processes().all(|process| {
         process

@@ -15,12 +15,13 @@ pub use schedule::{Part, Schedule, Stage, StepSource};
 pub use typical::median;
 
 use crate::analysis::topology::{Placed, Role, Topology};
-use crate::timeline::{DriverWait, Launch, Span, ThreadId};
+use crate::timeline::{DriverWait, Launch, Ordering, Span, ThreadId};
 
 pub struct Stepped<'a> {
     pub placed: Placed<'a>,
     pub launches: Vec<Launch>,
     pub waits: Vec<DriverWait>,
+    pub orderings: Vec<Ordering>,
     /// When its launch probes were off.
     pub off_periods: Vec<Span>,
     pub schedule: Schedule,
@@ -38,14 +39,21 @@ pub fn find(placed: Placed) -> Option<Stepped> {
     let submitted = &timeline.submissions;
     let launches = submitted.launches_in(&placement.lanes);
     // A thread that only waits does so for whatever its process launched.
-    let waits = submitted.waits.iter().copied().filter(|wait| {
-        placement.lanes.contains(&wait.lane)
-            || !submitted.by_lane.contains_key(&wait.lane)
+    let is_own = |lane, thread: ThreadId| {
+        placement.lanes.contains(&lane)
+            || !submitted.by_lane.contains_key(&lane)
                 && placement
                     .processes
-                    .contains(&timeline.threads[wait.thread].process)
-    });
-    let waits: Vec<_> = waits.collect();
+                    .contains(&timeline.threads[thread].process)
+    };
+    let waits = submitted.waits.iter().copied();
+    let waits: Vec<_> = waits
+        .filter(|wait| is_own(wait.lane, wait.thread))
+        .collect();
+    let orderings = submitted.orderings.iter().copied();
+    let orderings = orderings
+        .filter(|each| is_own(each.lane, each.thread))
+        .collect();
     let all = timeline.off_periods.iter();
     let mut own = all.filter(|off| placement.processes.contains(&off.process));
     let off_periods = Span::union(own.clone().map(|off| off.span));
@@ -65,6 +73,7 @@ pub fn find(placed: Placed) -> Option<Stepped> {
         placed,
         launches,
         waits,
+        orderings,
         off_periods,
         schedule,
         trainer,

@@ -188,19 +188,39 @@ impl Script {
         }
     }
 
+    /// A kernel that starts when all earlier ones have ended.
+    pub fn launch(&mut self, stream: u64, function: u64, nanos: u64) {
+        let start = self.now(TRAINER).max(self.busy_until());
+        self.kernels.push((start, start + nanos));
+        self.call_on(Call::Launch, 0, stream, function);
+    }
+
+    /// The trainer stays in a call until then.
+    pub fn stay(&mut self, call: Call, stream: u64, function: u64, until: u64) {
+        self.call_on(call, 1, stream, function);
+        self.run(TRAINER, until.saturating_sub(self.now(TRAINER)));
+        self.call(Call::Return, 1);
+    }
+
     fn call(&mut self, call: Call, symbol: u32) {
+        self.call_on(call, symbol, 0, 0);
+    }
+
+    pub fn call_on(&mut self, call: Call, symbol: u32, stream: u64, function: u64) {
         self.records.cuda_calls.push(CudaCall {
             tid: TRAINER,
             pid: TRAINER,
             time: self.now(TRAINER),
             call: call.into(),
             symbol,
-            ..CudaCall::default()
+            stream,
+            function,
+            bytes: 0,
         });
         self.run(TRAINER, 10_000);
     }
 
-    fn busy_until(&self) -> u64 {
+    pub fn busy_until(&self) -> u64 {
         self.kernels.last().map_or(0, |kernel| kernel.1)
     }
 

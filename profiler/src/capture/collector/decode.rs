@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use super::duty_cycle::Hits;
 use super::kernel_stacks::KernelStacks;
 use super::uprobes::Attacher;
-use crate::capture::cuda_symbols::Symbol;
+use crate::capture::cuda_symbols::{Symbol, Symbols};
 use crate::capture::losses::Losses;
 use crate::capture::marks::Marks;
 use crate::capture::places::Places;
@@ -33,7 +33,8 @@ pub struct Decoder {
     attacher: Attacher,
     outsiders: HashMap<u32, [u8; 16]>,
     process_of: HashMap<u32, u32>,
-    cuda_users: HashSet<u32>,
+    /// With the symbols that were named when they hit them.
+    cuda_users: HashMap<u32, Symbols>,
     /// Forks of a process that had used CUDA. They inherit the library but cannot use it.
     barred_from_cuda: HashSet<u32>,
     /// With all that they start. Their use of a GPU is not the job's.
@@ -57,7 +58,7 @@ impl Decoder {
             attacher,
             outsiders: HashMap::new(),
             process_of: HashMap::new(),
-            cuda_users: HashSet::new(),
+            cuda_users: HashMap::new(),
             barred_from_cuda: HashSet::new(),
             followed_outsiders: HashSet::new(),
             counters,
@@ -223,7 +224,7 @@ impl Decoder {
             tag::FORK => {
                 let parent = self.process_of.get(&event.parent).unwrap_or(&0);
                 let inherits =
-                    self.cuda_users.contains(parent) || self.barred_from_cuda.contains(parent);
+                    self.cuda_users.contains_key(parent) || self.barred_from_cuda.contains(parent);
                 if tid == pid && inherits {
                     self.barred_from_cuda.insert(pid);
                     self.attacher.clear_children(*parent);
@@ -290,11 +291,12 @@ impl Decoder {
         let Some(symbol) = Symbol::from_id(event.symbol) else {
             return;
         };
-        self.hits.entry(event.pid).or_default().add(Hits {
-            launches: symbol.only_submits().into(),
-            others: (!symbol.only_submits()).into(),
-            symbols: symbol.into(),
-        });
+        let traps = if symbol.is_query() {
+            2 * (1 + event.args[1])
+        } else {
+            1
+        };
+        self.hits.entry(event.pid).or_default().add(symbol, traps);
         let mut call = CudaCall {
             tid: event.tid,
             pid: event.pid,
@@ -304,7 +306,11 @@ impl Decoder {
             ..CudaCall::default()
         };
         if event.tag == tag::CUDA_CALL {
-            self.cuda_users.insert(event.pid);
+            let named = self.cuda_users.entry(event.pid).or_default();
+            if !symbol.is_essential() && !named.has(symbol) {
+                named.insert(symbol);
+                batch.cuda_probes.push(symbol.probe(event.pid, event.time));
+            }
             symbol.describe(&mut call, event.stream, event.args);
         }
         batch.cuda_calls.push(call);

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use crate::capture::cuda_symbols::Symbols;
+use crate::capture::cuda_symbols::{Symbol, Symbols};
 use crate::capture::marks::Pace;
 
 /// Of one CPU, for each process's traps. A job can lose two or three times what they take.
@@ -21,17 +21,20 @@ const GRACE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Default)]
 pub struct Hits {
+    /// With the other frequent calls. Returns count too.
     pub launches: u64,
-    /// Returns count too.
     pub others: u64,
     pub symbols: Symbols,
 }
 
 impl Hits {
-    pub fn add(&mut self, more: Self) {
-        self.launches += more.launches;
-        self.others += more.others;
-        self.symbols = self.symbols.or(more.symbols);
+    pub fn add(&mut self, symbol: Symbol, traps: u64) {
+        if symbol.is_frequent() {
+            self.launches += traps;
+        } else {
+            self.others += traps;
+        }
+        self.symbols.insert(symbol);
     }
 }
 
@@ -112,7 +115,7 @@ impl OnPeriod {
         // Waits tell spinning from computing, so they stay for as long as they are cheap.
         let (symbols, on_periods) = if others <= 0.5 {
             (
-                charge.symbols.and(Symbols::launches()),
+                charge.symbols.and(Symbols::frequent()),
                 launches / (1.0 - others),
             )
         } else {
@@ -148,7 +151,7 @@ mod tests {
         });
         assert!(on.judge(since + ON_PERIOD / 2, Pace::default()).is_none());
         let pause = on.judge(since + ON_PERIOD, Pace::default())?;
-        Some((pause.until.as_secs(), pause.symbols == Symbols::launches()))
+        Some((pause.until.as_secs(), pause.symbols == Symbols::frequent()))
     }
 
     #[test]

@@ -41,6 +41,8 @@ const X86_64: &[Wanted] = &[
     (Field::RegsArg5, 8, &["pt_regs.r8"]),
     (Field::RegsCallArg1, 8, &["pt_regs.di"]),
     (Field::RegsCallArg4, 8, &["pt_regs.cx"]),
+    (Field::RegsArg6, 8, &["pt_regs.r9"]),
+    (Field::RegsResult, 8, &["pt_regs.ax"]),
     (Field::RegsInstruction, 8, &["pt_regs.ip"]),
     (Field::TaskThreadPointer, 8, &["task_struct.thread.fsbase"]),
 ];
@@ -54,6 +56,9 @@ const AARCH64: &[Wanted] = &[
     (Field::RegsArg5, 8, &["pt_regs.regs.4"]),
     (Field::RegsCallArg1, 8, &["pt_regs.regs.0"]),
     (Field::RegsCallArg4, 8, &["pt_regs.regs.3"]),
+    (Field::RegsArg6, 8, &["pt_regs.regs.5"]),
+    (Field::RegsCallArg8, 8, &["pt_regs.regs.7"]),
+    (Field::RegsResult, 8, &["pt_regs.regs.0"]),
     (Field::RegsLink, 8, &["pt_regs.regs.30"]),
     (Field::RegsInstruction, 8, &["pt_regs.pc"]),
     (
@@ -63,12 +68,11 @@ const AARCH64: &[Wanted] = &[
     ),
 ];
 
-/// The registers, and the place of a ninth argument: on x86-64, past the return address and the
-/// seventh and eighth.
+/// The registers, and how many of them hold a function's arguments.
 const ARCHITECTURE: (&[Wanted], u32) = if cfg!(target_arch = "aarch64") {
-    (AARCH64, 0)
+    (AARCH64, 8)
 } else {
-    (X86_64, 24)
+    (X86_64, 6)
 };
 
 const IO_WAIT: &str = "task_struct.in_iowait";
@@ -199,7 +203,7 @@ pub fn fill(config: &mut Config, warnings: &mut Vec<String>) -> Result<()> {
     for group in [ESSENTIAL, ARCHITECTURE.0] {
         set_group(config, &types, group).map_err(|name| anyhow::anyhow!(unsupported(name)))?;
     }
-    config.ninth_argument = ARCHITECTURE.1;
+    config.register_arguments = ARCHITECTURE.1;
     let io_wait = types
         .member(IO_WAIT)
         .with_context(|| unsupported(IO_WAIT))?;
@@ -267,7 +271,7 @@ mod tests {
             let mut fields: Vec<_> = groups.flatten().map(|wanted| wanted.0 as usize).collect();
             if !fields.contains(&(Field::RegsLink as usize)) {
                 assert_eq!(registers.len(), X86_64.len());
-                fields.push(Field::RegsLink as usize);
+                fields.extend([Field::RegsLink, Field::RegsCallArg8].map(|field| field as usize));
             }
             fields.sort_unstable();
             assert_eq!(fields, (0..FIELD_COUNT).collect::<Vec<_>>());

@@ -9,6 +9,7 @@ use object::Endianness;
 use object::elf::{PT_LOAD, ProgramHeader64};
 use object::read::elf::ProgramHeader;
 
+use super::instructions::is_emulated;
 use crate::capture::mappings::Mapping;
 
 /// Device and inode.
@@ -61,7 +62,7 @@ impl MappedFile {
         let read = self
             .open()
             .and_then(|file| file.read_exact_at(&mut code, offset));
-        read.is_err() || is_stepped(code)
+        read.is_err() || !is_emulated(&code)
     }
 }
 
@@ -78,14 +79,4 @@ pub fn file_offset(
         let within = address.checked_sub(segment.p_vaddr(endian))?;
         (within < segment.p_filesz(endian)).then(|| segment.p_offset(endian).checked_add(within))?
     })
-}
-
-/// Whether the kernel has to single-step the first instruction of this code: all but a push, a jump
-/// or a no-op.
-pub fn is_stepped(code: [u8; 2]) -> bool {
-    cfg!(not(target_arch = "x86_64"))
-        || !matches!(
-            code,
-            [0x50..=0x57 | 0x90 | 0xe9 | 0xeb, _] | [0x41, 0x50..=0x57]
-        )
 }

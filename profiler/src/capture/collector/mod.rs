@@ -10,6 +10,7 @@ mod decode;
 mod duty_cycle;
 mod flood;
 mod follower;
+mod instructions;
 mod kernel_stacks;
 mod layout;
 mod mapped_file;

@@ -16,12 +16,12 @@ use crate::capture::cuda_symbols::{Symbol, Symbols};
 use crate::capture::mappings::Mapping;
 use crate::capture::marks::Pace;
 use crate::capture::now;
-use crate::recording::{Batch, CudaProbe, OffPeriod};
+use crate::recording::{Batch, OffPeriod};
 
 const SILENCE: Duration = Duration::from_secs(2);
 const BETWEEN_WAKINGS_NS: u64 = 30_000_000_000;
 
-pub type Libraries = HashMap<FileId, Vec<(Symbol, u64)>>;
+pub type Libraries = HashMap<FileId, cuda_offsets::Located>;
 
 struct Library {
     file: MappedFile,
@@ -95,27 +95,22 @@ impl Probed {
             symbols: Vec::new(),
             links: Vec::new(),
         });
-        library.symbols = match known.entry(library.file.id) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new
-                .insert(cuda_offsets::locate(&library.file.open()?)?)
-                .clone(),
+        let located = match known.entry(library.file.id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(cuda_offsets::locate(&library.file.open()?)?),
         };
+        self.stepped = self.stepped.or(located.stepped);
+        library.symbols.clone_from(&located.points);
+        library
+            .symbols
+            .retain(|&(symbol, _)| probes.is_wanted(symbol));
         library.attach_missing(probes, self.pid)?;
-        let symbols = library.symbols.iter();
-        let stepped = symbols.filter(|&&(_, offset)| library.file.is_stepped(offset));
-        self.stepped = self
-            .stepped
-            .or(stepped.map(|&(symbol, _)| symbol).collect());
-        let time = now();
+        // There are hundreds, so the rest are named when they are first hit.
+        let symbols = library.symbols.iter().map(|&(symbol, _)| symbol);
+        let (essential, time) = (symbols.filter(|symbol| symbol.is_essential()), now());
         batch
             .cuda_probes
-            .extend(library.symbols.iter().map(|(symbol, _)| CudaProbe {
-                pid: self.pid,
-                time,
-                symbol: symbol.id(),
-                name: symbol.name(),
-            }));
+            .extend(essential.map(|symbol| symbol.probe(self.pid, time)));
         Ok(())
     }
 
@@ -123,8 +118,8 @@ impl Probed {
         let stepped = hits.symbols.and(self.stepped);
         let each = |stepped: Symbols| costs.each(!stepped.is_empty());
         Charge {
-            launches: Duration::from_nanos(hits.launches * each(stepped.and(Symbols::launches()))),
-            others: Duration::from_nanos(hits.others * each(stepped.without(Symbols::launches()))),
+            launches: Duration::from_nanos(hits.launches * each(stepped.and(Symbols::frequent()))),
+            others: Duration::from_nanos(hits.others * each(stepped.without(Symbols::frequent()))),
             symbols: hits.symbols,
         }
     }
@@ -160,7 +155,7 @@ impl Probed {
                 pid: self.pid,
                 from,
                 to: 0,
-                of_waits: !pause.symbols.without(Symbols::launches()).is_empty(),
+                of_waits: !pause.symbols.without(Symbols::frequent()).is_empty(),
                 unfinished: true,
                 on_ns: pause.on.as_nanos() as u64,
             },

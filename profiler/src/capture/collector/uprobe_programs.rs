@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::num::NonZeroU32;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -18,6 +19,7 @@ use crate::capture::link::ONE_BY_ONE_VARIABLE;
 const ON_CALL: &str = "cuda_call";
 const ON_RETURN: &str = "cuda_return";
 const ON_MARK: &str = "mark";
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 /// Dropping it removes the probes.
 pub type Handle = Box<dyn Send>;
@@ -52,25 +54,32 @@ impl UprobePrograms {
         })
     }
 
-    /// Launches get links of their own, so that they can be removed alone.
+    /// Each probe that is attached alone holds a lock that every fork on the node needs, so those are kept few.
+    pub fn is_wanted(&self, symbol: Symbol) -> bool {
+        (symbol.is_essential() || self.bulk.contains_key(ON_CALL))
+            && (self.return_probes || !symbol.is_query())
+    }
+
+    /// Frequent calls get links of their own, so that they can be removed alone.
     pub fn attach(&mut self, path: &str, symbols: &[(Symbol, u64)], pid: u32) -> Result<Vec<Link>> {
         let mut links = Vec::new();
         // Returns come first, so that no call is seen without its return.
         let names = self.return_probes.then_some(ON_RETURN).into_iter();
         for name in names.chain([ON_CALL]) {
-            let (launches, others): (Vec<_>, Vec<_>) = symbols
-                .iter()
-                .filter(|(symbol, _)| name == ON_CALL || symbol.may_wait())
-                .partition(|(symbol, _)| symbol.only_submits());
-            let most = if self.bulk.contains_key(name) {
-                usize::MAX
-            } else {
-                1
+            let mut wanted = symbols.to_vec();
+            wanted.retain(|(symbol, _)| name == ON_CALL || symbol.needs_return());
+            let group_of = |(symbol, _): &(Symbol, u64)| {
+                (
+                    !symbol.is_frequent(),
+                    symbol.is_frequent() && !symbol.is_essential(),
+                )
             };
-            for group in launches.chunks(most).chain(others.chunks(most)) {
+            wanted.sort_by_key(group_of);
+            let is_bulk = self.bulk.contains_key(name);
+            for group in wanted.chunk_by(|a, b| is_bulk && group_of(a) == group_of(b)) {
                 let points: Vec<_> = group
                     .iter()
-                    .map(|&(symbol, offset): &(Symbol, u64)| (offset, symbol.cookie()))
+                    .map(|&(symbol, offset)| (offset, symbol.cookie(pid)))
                     .collect();
                 links.push(Link {
                     symbols: group.iter().map(|&(symbol, _)| symbol).collect(),
@@ -109,7 +118,10 @@ impl UprobePrograms {
                 location: offset.into(),
                 cookie: Some(cookie),
             };
+            let began = Instant::now();
             let link = probe.attach(point, path, scope)?;
+            // Lets the forks that it held up through.
+            std::thread::sleep(began.elapsed().min(LONGEST_PAUSE));
             Ok(Box::new(probe.take_link(link)?) as Handle)
         };
         points.iter().map(attach).collect()

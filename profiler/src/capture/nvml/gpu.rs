@@ -6,26 +6,35 @@ use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, Sampling};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::Sample;
 
 use super::monitor::Monitor;
 use crate::capture::{now, read_clock};
 use crate::recording::{Batch, GpuReadings, Reading};
 
-pub struct Gpu {
-    device: Device<'static>,
-    identity: GpuReadings,
-    monitor: Option<Monitor>,
-    polls: Vec<Reading>,
+/// Longer than two windows.
+const SILENCE_NS: u64 = 450_000_000;
+
+pub struct Gpu<'a> {
+    device: Device<'a>,
+    /// Its identity, and what has been polled since the last report.
+    pub readings: GpuReadings,
+    monitor: Option<Monitor<'a>>,
     /// The newest sample's own stamp, on whichever clock the driver uses.
-    cursor: u64,
+    pub cursor: u64,
     /// When the sample ring last had something to say.
     last_sampled: u64,
-    lost: bool,
+    /// Polls only fill in where the sample ring is silent.
+    pub needs_polls: bool,
+    pub is_lost: bool,
+    pub has_list: bool,
+    /// As last listed.
+    pub pids: Vec<u32>,
 }
 
-impl Gpu {
+impl<'a> Gpu<'a> {
     /// The GPU itself, or its MIG instances if it is divided.
-    pub fn all_of(index: u32, device: Device<'static>) -> Vec<Self> {
+    pub fn all_of(index: u32, device: Device<'a>) -> Vec<Self> {
         let is_divided = device.mig_mode().is_ok_and(|mode| mode.current != 0);
         let slots = 0..device
             .mig_device_count()
@@ -57,8 +66,8 @@ impl Gpu {
     fn new(
         index: u32,
         mig_index: Option<u32>,
-        monitor: Option<Monitor>,
-        device: Device<'static>,
+        monitor: Option<Monitor<'a>>,
+        device: Device<'a>,
     ) -> Self {
         let identity = GpuReadings {
             uuid: device
@@ -71,54 +80,77 @@ impl Gpu {
         };
         Self {
             device,
-            identity,
+            readings: identity,
             monitor,
-            polls: Vec::new(),
             cursor: 0,
             last_sampled: 0,
-            lost: false,
+            needs_polls: false,
+            is_lost: false,
+            has_list: false,
+            pids: Vec::new(),
         }
     }
 
-    /// Polls only fill in where the sample ring is silent.
-    pub fn needs_polls(&self) -> bool {
-        const SILENCE_NS: u64 = 450_000_000;
-        now() - self.last_sampled > SILENCE_NS
-    }
-
-    pub fn poll(&mut self) {
-        match self.device.utilization_rates() {
-            Ok(rates) => self.polls.push(reading_now(rates.gpu.into())),
-            Err(error) => self.lost |= matches!(error, NvmlError::GpuLost),
-        }
+    /// Gives the utilisation, if the driver has it.
+    pub fn poll(&mut self) -> Option<u32> {
+        let activity = self.monitor.as_mut().and_then(Monitor::read);
+        self.readings.activity.extend(activity);
+        let rates = self
+            .readings
+            .mig_index
+            .is_none()
+            .then(|| self.device.utilization_rates());
+        let percent = rates?.ok()?.gpu;
+        self.readings.polls.push(reading_now(percent.into()));
+        Some(percent)
     }
 
     pub fn report(&mut self, batch: &mut Batch) {
-        let reasons = self.device.current_throttle_reasons();
-        let processes = self.device.running_compute_processes();
+        let samples = self.device.samples(Sampling::GpuUtilization, self.cursor);
+        let has_ring = matches!(samples, Ok(_) | Err(NvmlError::NotFound));
+        let (reasons, processes) = (
+            self.device.current_throttle_reasons(),
+            self.device.running_compute_processes(),
+        );
+        let errors = [
+            samples.as_ref().err(),
+            reasons.as_ref().err(),
+            processes.as_ref().err(),
+        ];
+        self.is_lost = errors
+            .iter()
+            .any(|error| matches!(error, Some(NvmlError::GpuLost | NvmlError::ResetRequired)));
+        let samples = self.on_own_clock(samples.unwrap_or_default());
+        let is_silent = now() - self.last_sampled > SILENCE_NS;
+        self.needs_polls = is_silent
+            && match self.poll() {
+                // Some drivers leave the ring empty while the GPU is idle.
+                Some(percent) => percent > 0 || !has_ring,
+                None => self.monitor.is_some(),
+            };
+        let activity = self.monitor.as_mut().and_then(Monitor::read);
+        self.readings.activity.extend(activity);
+        // The compute list has the MPS server, and not its clients.
+        let is_in_use = processes.as_ref().is_ok_and(|all| !all.is_empty());
+        let clients = is_in_use.then(|| self.device.mps_running_compute_processes().ok());
+        let clients = clients.flatten().unwrap_or_default();
+        let listed = processes.iter().flatten().chain(&clients);
+        self.has_list = processes.is_ok();
+        self.pids = listed.map(|process| process.pid).collect();
         let is_lowered = reasons
             .as_ref()
             .is_ok_and(|reasons| !(*reasons - ThrottleReasons::GPU_IDLE).is_empty());
         batch.gpus.push(GpuReadings {
-            samples: self.new_samples(),
+            samples,
             listed_at: if processes.is_ok() { now() } else { 0 },
             clock_speeds: Vec::from_iter(is_lowered.then(|| self.clock_speed()).flatten()),
-            polls: std::mem::take(&mut self.polls),
+            polls: std::mem::take(&mut self.readings.polls),
             clock_events: Vec::from_iter(reasons.map(|reasons| reading_now(reasons.bits()))),
-            pids: processes
-                .iter()
-                .flatten()
-                .map(|process| process.pid)
-                .collect(),
-            activity: Vec::from_iter(self.monitor.as_mut().and_then(Monitor::read)),
-            ..self.identity.clone()
+            pids: self.pids.clone(),
+            has_mps_clients: !clients.is_empty(),
+            activity: std::mem::take(&mut self.readings.activity),
+            ..self.readings.clone()
         });
-        if std::mem::take(&mut self.lost) {
-            let index = self.identity.index;
-            let warning =
-                format!("NVML lost contact with GPU {index}; look for Xid errors in dmesg");
-            batch.warnings.push(warning);
-        }
     }
 
     fn clock_speed(&self) -> Option<Reading> {
@@ -128,9 +160,7 @@ impl Gpu {
         )?))
     }
 
-    fn new_samples(&mut self) -> Vec<Reading> {
-        let samples = self.device.samples(Sampling::GpuUtilization, self.cursor);
-        let mut samples = samples.unwrap_or_default();
+    fn on_own_clock(&mut self, mut samples: Vec<Sample>) -> Vec<Reading> {
         samples.retain(|sample| sample.timestamp > self.cursor);
         let Some(newest) = samples.iter().map(|sample| sample.timestamp).max() else {
             return Vec::new();

@@ -7,18 +7,18 @@ use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use crate::capture::now;
 use crate::recording::GpuActivity;
 
-/// The driver wants samples more than 100 ms apart.
-const SHORTEST_INTERVAL_NS: u64 = 110_000_000;
+/// About one of NVML's windows. The driver wants samples more than 100 ms apart.
+const SHORTEST_INTERVAL_NS: u64 = 180_000_000;
 
-pub struct Monitor {
+pub struct Monitor<'a> {
     /// The whole GPU, also for an instance.
-    device: Device<'static>,
+    device: Device<'a>,
     instance: Option<u32>,
-    previous: Option<(u64, GpmSample<'static>)>,
+    previous: Option<(u64, GpmSample<'a>)>,
 }
 
-impl Monitor {
-    pub fn of_gpu(index: u32, device: &Device<'static>) -> Option<Self> {
+impl<'a> Monitor<'a> {
+    pub fn of_gpu(index: u32, device: &Device<'a>) -> Option<Self> {
         let device = device.nvml().device_by_index(index).ok()?;
         // A sample's `Drop` calls this without checking that it is there.
         let can_free = device.nvml().lib().nvmlGpmSampleFree.is_ok();
@@ -29,7 +29,7 @@ impl Monitor {
         })
     }
 
-    pub fn of_instance(index: u32, instance: &Device<'static>) -> Option<Self> {
+    pub fn of_instance(index: u32, instance: &Device<'a>) -> Option<Self> {
         let get_id = instance
             .nvml()
             .lib()

@@ -15,7 +15,7 @@ use crate::capture::cuda_symbols::Symbol;
 use crate::capture::losses::Losses;
 use crate::capture::marks::Marks;
 use crate::capture::{now, text_of, wire};
-use crate::recording::{Batch, Call, CudaCall, CudaProbe, Mark, Operation};
+use crate::recording::{Batch, Call, CudaCall, Mark, Operation};
 
 const _: () = assert!(
     ring::point::ENTER as u32 == wire::point::ENTER
@@ -130,12 +130,7 @@ fn cuda_call(event: &Event, named: &mut HashSet<(u32, u32)>, batch: &mut Batch) 
         .last()
         .is_some_and(|last| (last.pid, last.symbol) == (pid, symbol.id()));
     if !is_repeat && named.insert((pid, symbol.id())) {
-        batch.cuda_probes.push(CudaProbe {
-            pid,
-            time,
-            symbol: symbol.id(),
-            name: symbol.name(),
-        });
+        batch.cuda_probes.push(symbol.probe(pid, time));
     }
     let mut call = CudaCall {
         tid,

@@ -61,13 +61,13 @@ impl Reader {
                 .map(|word| word.load(Relaxed))
         };
         let [_, what, who, time, args @ ..] = words(position);
-        let length = ((what >> 16) as usize).min(LONGEST_TEXT);
+        let length = ((what >> 24) as usize).min(LONGEST_TEXT);
         let later = (position + 1..).take(length.div_ceil(TEXT_IN_A_SLOT));
         let bytes = later.flat_map(|position| words(position).into_iter().skip(1));
         let text: Vec<_> = bytes.flat_map(u64::to_le_bytes).take(length).collect();
         let event = Event {
             kind: what as u8,
-            id: (what >> 8) as u8,
+            id: (what >> 8) as u16,
             pid: (who >> 32) as u32,
             tid: who as u32,
             time,

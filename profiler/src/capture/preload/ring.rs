@@ -16,7 +16,8 @@ pub const CONTINUED: u64 = 1 << 63;
 pub mod kind {
     /// A process has loaded the library, or was forked.
     pub const PROCESS: u8 = 1;
-    /// `id` is the symbol. `args` are the stream and the first three arguments.
+    /// `id` is the symbol. `args` are the stream and the first three arguments. A query is sent as it
+    /// returns, with its result last.
     pub const CUDA_CALL: u8 = 2;
     pub const CUDA_RETURN: u8 = 3;
     /// `id` is a [`point`](super::point). `args` are the stack pointer and the first argument.
@@ -62,7 +63,7 @@ pub mod object {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Event {
     pub kind: u8,
-    pub id: u8,
+    pub id: u16,
     pub pid: u32,
     pub tid: u32,
     pub time: u64,
@@ -116,7 +117,7 @@ impl Ring {
             self.fill(position, CONTINUED, words);
         }
         let [a, b, c, d] = event.args;
-        let what = u64::from(event.kind) | u64::from(event.id) << 8 | (text.len() as u64) << 16;
+        let what = u64::from(event.kind) | u64::from(event.id) << 8 | (text.len() as u64) << 24;
         let who = u64::from(event.pid) << 32 | u64::from(event.tid);
         self.fill(position, 0, [what, who, event.time, a, b, c, d]);
     }

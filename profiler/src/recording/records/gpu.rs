@@ -73,8 +73,40 @@ pub enum Call {
     SetContext = 8,
     /// The process asks for the context of the device whose CUDA ordinal is in `function`.
     RetainDevice = 9,
-    /// Never waits for earlier work, though a full queue may hold it up.
+    /// Or any other work that is no kernel. It never waits for earlier work, though a full queue may hold it up.
     CopyOnDevice = 10,
+    /// A copy whose arguments do not give its size.
+    UnsizedCopy = 11,
+    /// The event in `function` stands for the stream's work so far.
+    RecordEvent = 12,
+    /// The stream's later work waits for the event in `function`.
+    AwaitEvent = 13,
+    /// The answer to a query of the event in `function`, or else of the stream. It has no `Return`.
+    Pending = 14,
+    Finished = 15,
+    /// Until the capture ends, the stream's work goes into a graph and does not run.
+    BeginCapture = 16,
+    EndCapture = 17,
+    /// Allocates or frees device or pinned memory.
+    Allocate = 18,
+    /// Or instantiates a graph.
+    LoadModule = 19,
+}
+
+impl Call {
+    pub fn may_block(self) -> bool {
+        matches!(
+            self,
+            Self::Copy
+                | Self::BlockingCopy
+                | Self::UnsizedCopy
+                | Self::WaitForStream
+                | Self::WaitForEvent
+                | Self::WaitForContext
+                | Self::Allocate
+                | Self::LoadModule
+        )
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -93,7 +125,7 @@ pub struct CudaCall {
     /// 0 for the default stream. A thread's own default stream is numbered by the thread.
     #[prost(uint64, tag = "6")]
     pub stream: u64,
-    /// The handle of the kernel or graph that was launched.
+    /// The handle of the kernel or graph that was launched, or as its [`Call`] says.
     #[prost(uint64, tag = "7")]
     pub function: u64,
     #[prost(uint64, tag = "8")]
@@ -131,6 +163,9 @@ pub struct GpuReadings {
     /// The multiprocessors' clock, in thousandths of its maximum. Read only while it is lowered.
     #[prost(message, repeated, tag = "11")]
     pub clock_speeds: Vec<Reading>,
+    /// They are among `pids`.
+    #[prost(bool, tag = "12")]
+    pub has_mps_clients: bool,
 }
 
 /// From the performance monitor of Hopper and later, in percent.
@@ -155,4 +190,40 @@ pub struct Reading {
     pub time: u64,
     #[prost(uint64, tag = "2")]
     pub value: u64,
+}
+
+/// A kernel or a copy, from a profiler's trace. It is read beside a recording, and never written to one.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct DeviceWork {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// CUDA's ordinal.
+    #[prost(uint32, tag = "2")]
+    pub device: u32,
+    #[prost(uint64, tag = "3")]
+    pub start: u64,
+    #[prost(uint64, tag = "4")]
+    pub duration_ns: u64,
+    #[prost(bool, tag = "5")]
+    pub is_copy: bool,
+    /// Of the call that submitted it.
+    #[prost(uint32, tag = "6")]
+    pub tid: u32,
+    #[prost(uint64, tag = "7")]
+    pub launched: u64,
+    #[prost(uint64, tag = "8")]
+    pub call_ns: u64,
+}
+
+/// For this time, from its first launch to its last, a trace has all of a device's [`DeviceWork`].
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Traced {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub device: u32,
+    #[prost(uint64, tag = "3")]
+    pub from: u64,
+    #[prost(uint64, tag = "4")]
+    pub to: u64,
 }

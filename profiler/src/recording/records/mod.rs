@@ -98,6 +98,8 @@ batch! {
     #[prost(message, repeated, tag = "32")] source_files: SourceFile,
     #[prost(message, repeated, tag = "33")] open_files: OpenFile,
     #[prost(message, repeated, tag = "34")] memory: Memory,
+    #[prost(message, repeated, tag = "35")] device_work: DeviceWork,
+    #[prost(message, repeated, tag = "36")] traced: Traced,
 }
 
 impl Batch {
@@ -116,6 +118,7 @@ impl Batch {
             throttlings: take(&mut self.throttlings),
             open_files: take(&mut self.open_files),
             memory: take(&mut self.memory),
+            device_work: take(&mut self.device_work),
             ..Self::default()
         }
     }
@@ -162,6 +165,9 @@ pub struct Start {
     /// For this long, only what stays true was kept.
     #[prost(uint64, tag = "12")]
     pub delay_ns: u64,
+    /// The records come from a profiler's trace, which does not say when a thread ran.
+    #[prost(bool, tag = "13")]
+    pub is_trace: bool,
 }
 
 /// What the user said about the job's steps.

@@ -23,7 +23,7 @@ pub fn rows(report: &Report) -> Vec<[String; 3]> {
             LeakKind::Starvation => "starvation",
             LeakKind::Startup => "start-up",
             LeakKind::Unallocated => "GPUs that nobody held",
-            LeakKind::Throttling => "heat or the power limit",
+            LeakKind::Throttling => "heat or a power brake",
             LeakKind::Stragglers => "waiting for other ranks",
             LeakKind::Restarts => "crashes and restarts",
             LeakKind::Demand => "no requests",

@@ -16,6 +16,7 @@ pub fn nothing_seen(report: &Report) -> (&'static str, &'static str) {
             return ("No trainer seen", "no process of the job kept working");
         }
         _ if capture.truncated => "the recording ends before any",
+        Mode::Trace => "the trace has none in that time",
         Mode::Procfs => "NVML shows none by the job",
         Mode::Ebpf if capture.probes.is_empty() => {
             "the job never loaded the CUDA driver (libcuda.so.1). If it trains on the CPU, use `--device cpu`"

@@ -33,7 +33,10 @@ pub fn about(group: &[&GpuReport], report: &Report) -> Vec<Note> {
     let path = (is_starved && !gpu.path.is_empty()).then(|| gpu.path.join(" ← "));
     let clocks = [
         ("heat", gpu.throttled_s.thermal),
-        ("its power limit", gpu.throttled_s.power),
+        (
+            "its power limit, as is normal under full load,",
+            gpu.throttled_s.power,
+        ),
     ];
     let clocks = clocks.iter().filter(|(_, seconds)| *seconds > 0.0);
     // Where every step stalls alike, one stall says it all.
@@ -78,7 +81,11 @@ pub fn about(group: &[&GpuReport], report: &Report) -> Vec<Note> {
         Note::Lines("Limits", limits(&gpu.limits)),
         Note::Lines("Method", vec![method(gpu)]),
     ];
-    notes.retain(|note| !matches!(note, Note::Lines(_, lines) if lines.is_empty()));
+    notes.retain(|note| match note {
+        Note::Lines(_, lines) => !lines.is_empty(),
+        Note::Utilization(_) => !report.is_of_a_trace(),
+        Note::Advice(_) => true,
+    });
     notes
 }
 
@@ -283,6 +290,7 @@ fn method(gpu: &GpuReport) -> String {
         Method::QueueFittedToNvml => {
             format!("{} launches in a queue model, fitted to NVML", gpu.launches)
         }
+        Method::Trace => "the kernel times of the profiler's trace".to_owned(),
         Method::ProbesAlone => format!(
             "{} launches and the waits for them, without NVML",
             gpu.launches

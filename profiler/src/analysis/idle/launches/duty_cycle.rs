@@ -67,6 +67,7 @@ fn estimate_on_period(on: Span, inputs: &Inputs) -> Option<Idle> {
     let mut idle = estimate(&Inputs {
         launches: &launches,
         waits: &inputs.waits[waits],
+        orderings: &inputs.orderings[on.overlapping(inputs.orderings, |each| Span::at(each.time))],
         recorded_until: on.end.min(inputs.recorded_until),
         ..*inputs
     })?;

@@ -1,6 +1,7 @@
 //! Sets the queue model so that it agrees with NVML, first overall and then window by window.
 
-use super::queue::{Queue, Setting};
+use super::durations::{self, Residual};
+use super::queue::{Queue, Setting, Work};
 use super::signals::Signals;
 use crate::timeline::{MILLISECOND, SECOND, Source, Span};
 
@@ -11,6 +12,7 @@ const HALVINGS: usize = 17;
 const ENOUGH_SIGNALS: usize = 5000;
 const WINDOWS_IN_A_BLOCK: usize = 10;
 const FEWEST_BLOCKS: usize = 3;
+const LEARNING_ROUNDS: usize = 3;
 /// A disagreement with NVML that cannot be made good soon is forgotten.
 const GREATEST_DEBT: f64 = 250.0 * MILLISECOND as f64;
 
@@ -69,8 +71,8 @@ fn solve(wanted: f64, busy_at: impl Fn(Setting) -> f64) -> Setting {
     setting(high)
 }
 
-pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted {
-    let overall = fit_overall(signals, stretches);
+/// From the overall setting, which it leaves where a window disagrees with it.
+pub fn by_window(work: &Work, overall: Setting, stretches: &[Stretch], launches: usize) -> Fitted {
     let mut fitted = Fitted {
         idle_before: vec![0.0; launches + 1],
         foreign_work: 0.0,
@@ -86,17 +88,13 @@ pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted 
         let mut play = |setting| {
             idle_times.clear();
             queue.clone_from(&before);
-            queue.play(signals, stretch.span, setting, |launch, idle| {
+            queue.play(work, stretch.span, setting, |launch, idle| {
                 idle_times.push((launch, idle));
             })
         };
         let (mut chosen, mut busy) = (overall, play(overall));
         if let Some(reported) = stretch.busy {
-            let busy_at = |setting| {
-                before
-                    .clone()
-                    .play(signals, stretch.span, setting, |_, _| ())
-            };
+            let busy_at = |setting| before.clone().play(work, stretch.span, setting, |_, _| ());
             let (owed, tolerance) = (debt + reported, stretch.tolerance());
             if (owed - busy).abs() > tolerance {
                 chosen = solve(busy.clamp(owed - tolerance, owed + tolerance), busy_at);
@@ -132,7 +130,7 @@ pub fn fit(signals: &Signals, stretches: &[Stretch], launches: usize) -> Fitted 
     fitted
 }
 
-fn fit_overall(signals: &Signals, stretches: &[Stretch]) -> Setting {
+pub fn overall<'a>(signals: &'a Signals, stretches: &[Stretch]) -> (Work<'a>, Setting) {
     let blocks = stretches.chunks(WINDOWS_IN_A_BLOCK);
     let stride = (signals.timed.len() / ENOUGH_SIGNALS).min(blocks.len() / FEWEST_BLOCKS);
     let blocks: Vec<_> = if stride > 1 {
@@ -140,26 +138,54 @@ fn fit_overall(signals: &Signals, stretches: &[Stretch]) -> Setting {
     } else {
         vec![stretches]
     };
-    let Some(reported) = blocks
+    let mut work = durations::prior(signals);
+    let readings = blocks
         .iter()
         .copied()
         .flatten()
-        .filter_map(|each| each.busy)
-        .reduce(|a, b| a + b)
-    else {
-        return Setting {
-            cost: signals.cost_by_waits().unwrap_or(0.0).max(LEAST_COST),
-            ..setting(1.0)
-        };
+        .filter_map(|each| each.busy);
+    let Some(reported) = readings.reduce(|a, b| a + b) else {
+        let cost = signals.cost_by_waits().unwrap_or(0.0).max(LEAST_COST);
+        work.weights.fill(1.0);
+        return (
+            work,
+            Setting {
+                cost,
+                ..setting(1.0)
+            },
+        );
     };
-    solve(reported, |setting| {
-        let played = blocks.iter().flat_map(|block| {
-            let mut queue = Queue::empty_at(signals, block[0].span.start);
-            block.iter().map(move |stretch| {
-                let busy = queue.play(signals, stretch.span, setting, |_, _| ());
-                stretch.busy.map_or(0.0, |_| busy)
-            })
-        });
-        played.sum()
+    let solve_for = |work: &Work| {
+        solve(reported, |setting| {
+            let all = blocks
+                .iter()
+                .flat_map(|block| residuals(work, setting, block));
+            reported - all.map(|each| each.nanos).sum::<f64>()
+        })
+    };
+    let first = solve_for(&work);
+    if work.weights.len() < 2 || first.trust_in_holds < 1.0 || first.kept_idle < 1.0 {
+        return (work, first);
+    }
+    for _ in 0..LEARNING_ROUNDS {
+        let all = blocks
+            .iter()
+            .map(|block| residuals(&work, first, block).collect());
+        let all: Vec<_> = all.collect();
+        durations::improve(&mut work, first.cost, &all);
+    }
+    let second = solve_for(&work);
+    (work, second)
+}
+
+fn residuals(work: &Work, setting: Setting, block: &[Stretch]) -> impl Iterator<Item = Residual> {
+    let mut queue = Queue::empty_at(work.signals, block[0].span.start);
+    block.iter().map(move |stretch| {
+        let busy = queue.play(work, stretch.span, setting, |_, _| ());
+        Residual {
+            span: stretch.span,
+            nanos: stretch.busy.map_or(0.0, |reported| reported - busy),
+            error: stretch.busy.map_or(f64::INFINITY, |_| stretch.tolerance()),
+        }
     })
 }

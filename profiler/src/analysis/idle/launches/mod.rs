@@ -1,8 +1,10 @@
 //! The estimator for a job whose launches were seen: a model of the GPU's queue, fitted to NVML.
 
+mod durations;
 mod duty_cycle;
 mod fit;
 mod inputs;
+mod lag;
 mod model;
 mod queue;
 mod signals;
@@ -12,6 +14,7 @@ use super::nvml::attached_span;
 use crate::analysis::steps::Stepped;
 use crate::timeline::{Nanos, SECOND, Span};
 use inputs::Inputs;
+pub use queue::SILENCE;
 
 /// Long enough for NVML's windows to say what happened in it.
 const SHORTEST_EDGE: Nanos = SECOND / 2;
@@ -23,6 +26,7 @@ pub fn estimate(stepped: &Stepped) -> Option<Idle> {
         threads: &timeline.threads,
         launches: &stepped.launches,
         waits: &stepped.waits,
+        orderings: &stepped.orderings,
         windows: placement.windows(),
         known_from: timeline.known.start,
         missing: &timeline.missing,

@@ -2,23 +2,33 @@
 
 use super::fit::{self, Stretch};
 use super::inputs::Inputs;
+use super::lag;
+use super::queue::SILENCE;
 use super::signals::Signals;
 use crate::analysis::idle::gaps::{Gap, Idle, Method};
-use crate::timeline::{MILLISECOND, Nanos, SECOND, Span};
-
-/// Launches closer together than this are one burst.
-const SILENCE: Nanos = MILLISECOND;
+use crate::timeline::{Nanos, SECOND, Span, Window};
 
 /// Gives nothing without a launch.
 pub fn estimate(inputs: &Inputs) -> Option<Idle> {
     let (first, last) = (inputs.launches.first()?, inputs.launches.last()?);
     let signals = Signals::new(inputs);
-    let horizon = horizon(inputs, last.time.max(signals.held_until()));
-    let stretches = stretches(
-        inputs,
-        Span::new(first.time.max(inputs.known_from), horizon),
-    );
-    let fitted = fit::fit(&signals, &stretches, inputs.launches.len());
+    let tile = |inputs: &Inputs| {
+        let horizon = horizon(inputs, last.time.max(signals.held_until()));
+        let span = Span::new(first.time.max(inputs.known_from), horizon);
+        (horizon, stretches(inputs, span))
+    };
+    let (mut horizon, mut stretches) = tile(inputs);
+    let (mut work, mut overall) = fit::overall(&signals, &stretches);
+    if let Some(lag) = lag::of(&work, overall, &stretches) {
+        let earlier = |window: &Window| Window {
+            span: Span::new(window.span.start - lag, window.span.end - lag),
+            ..*window
+        };
+        let windows: &Vec<_> = &inputs.windows.iter().map(earlier).collect();
+        (horizon, stretches) = tile(&Inputs { windows, ..*inputs });
+        (work, overall) = fit::overall(&signals, &stretches);
+    }
+    let fitted = fit::by_window(&work, overall, &stretches, inputs.launches.len());
 
     let after_last_launch = fitted.idle_before[inputs.launches.len()] as Nanos;
     let window = Span::new(first.time, (horizon - after_last_launch).max(last.time));
@@ -39,15 +49,13 @@ pub fn estimate(inputs: &Inputs) -> Option<Idle> {
         let (before, launch) = (pair[0], pair[1]);
         let idle = Span::new((launch.time - idle as Nanos).max(before.time), launch.time);
         let gap = |span| Gap {
-            after_sync: false,
             within_burst: launch.time - before.time < SILENCE,
             ..Gap::new(span, launch.thread)
         };
         if idle.meets(&excluded) {
             gaps.extend(idle.without(&excluded).into_iter().map(gap));
-        } else if !idle.is_empty() && !gaps.last_mut().is_some_and(|last| last.fold_in(&gap(idle)))
-        {
-            gaps.push(gap(idle));
+        } else {
+            gap(idle).append_to(&mut gaps);
         }
     }
     let method = match (has_nvml, probes_suffice) {

@@ -1,8 +1,10 @@
 //! The GPU as a set of queues: a launch adds work to its stream, and a finished wait empties it.
 
-use super::signals::{Signal, Signals, Stream, covers};
-use crate::timeline::{Nanos, Span};
+use super::signals::{Signal, Signals};
+use crate::timeline::{MILLISECOND, Nanos, Span};
 
+/// Launches closer together than this are one burst.
+pub const SILENCE: Nanos = MILLISECOND;
 /// Beyond this the oldest is forgotten, so that no recording makes each step slow.
 const MOST_BUSY_STREAMS: usize = 64;
 
@@ -11,16 +13,22 @@ const MOST_BUSY_STREAMS: usize = 64;
 pub struct Setting {
     /// The share of each hold that counts as busy.
     pub trust_in_holds: f64,
-    /// Nanoseconds of work per launch.
+    /// Nanoseconds of work in the mean launch.
     pub cost: f64,
     /// The share of the remaining idle time that is kept; the rest went to work that was not seen.
     pub kept_idle: f64,
 }
 
+/// The calls, and what each function's launch weighs beside the mean one.
+pub struct Work<'a> {
+    pub signals: &'a Signals,
+    pub weights: Vec<f64>,
+}
+
 #[derive(Clone, Copy)]
 struct Backlog {
-    stream: Stream,
-    /// In launches, so that it keeps its meaning when the cost changes.
+    stream: u32,
+    /// In mean launches, so that it keeps its meaning when the cost changes.
     work: f64,
     latest_launch: Nanos,
 }
@@ -45,12 +53,15 @@ impl Queue {
     /// launch that it comes before, and gives the busy time.
     pub fn play(
         &mut self,
-        signals: &Signals,
+        work: &Work,
         span: Span,
         setting: Setting,
         mut idle: impl FnMut(usize, f64),
     ) -> f64 {
+        let signals = work.signals;
         let mut holds = &signals.holds[span.overlapping(&signals.holds, |&hold| hold)];
+        // Holds that are not all busy say little of where the work was, so the bursts get some too.
+        let in_bursts = setting.trust_in_holds * (1.0 - setting.trust_in_holds);
         let mut busy = span.len() as f64;
         let mut now = span.start;
         loop {
@@ -69,15 +80,20 @@ impl Queue {
                 }
                 let inside = holds.iter().take_while(|hold| hold.start < empty.end);
                 let held: Nanos = inside.map(|hold| hold.clip(empty).len()).sum();
-                let time =
-                    (empty.len() as f64 - held as f64 * setting.trust_in_holds) * setting.kept_idle;
-                busy -= time;
-                idle(self.next_launch, time);
+                let elsewhere = if until - now < SILENCE {
+                    in_bursts
+                } else {
+                    0.0
+                };
+                let time = held as f64 * (1.0 - setting.trust_in_holds)
+                    + (empty.len() - held) as f64 * (1.0 - elsewhere);
+                busy -= time * setting.kept_idle;
+                idle(self.next_launch, time * setting.kept_idle);
             }
-            let Some(&(time, signal)) = next else {
+            let Some((time, signal)) = next else {
                 return busy;
             };
-            self.apply(time, signal);
+            self.apply(work, *time, signal);
             self.next_signal += 1;
             now = until;
         }
@@ -96,28 +112,51 @@ impl Queue {
         (longest * cost).min(time as f64) as Nanos
     }
 
-    fn apply(&mut self, time: Nanos, signal: Signal) {
-        match signal {
-            Signal::Launch(stream, index) => {
-                self.next_launch = index + 1;
-                if let Some(backlog) = self.backlogs.iter_mut().find(|each| each.stream == stream) {
-                    backlog.work += 1.0;
-                    backlog.latest_launch = time;
-                    return;
-                }
-                if self.backlogs.len() == MOST_BUSY_STREAMS {
-                    self.backlogs.remove(0);
-                }
-                self.backlogs.push(Backlog {
-                    stream,
-                    work: 1.0,
-                    latest_launch: time,
-                });
+    #[inline]
+    fn apply(&mut self, work: &Work, time: Nanos, signal: &Signal) {
+        match *signal {
+            Signal::Launch {
+                stream,
+                function,
+                index,
+            } => {
+                self.next_launch = index as usize + 1;
+                let backlog = self.backlog(stream);
+                backlog.work += work.weights[function as usize];
+                backlog.latest_launch = time;
             }
-            // Another thread may have launched more while this one waited.
-            Signal::Drained(process, scope, launched_by) => self.backlogs.retain(|backlog| {
-                !covers(process, scope, backlog.stream) || backlog.latest_launch > launched_by
-            }),
+            Signal::Await { stream, on, later } => {
+                let awaited = self.backlogs.iter().find(|each| each.stream == on);
+                let left = awaited.map_or(0.0, |awaited| awaited.work - f64::from(later));
+                let backlog = self.backlog(stream);
+                backlog.work = backlog.work.max(left);
+            }
+            Signal::Drained(ref drained) => {
+                for backlog in &mut self.backlogs {
+                    // Another thread may have launched more while this one waited.
+                    if work.signals.covers(drained, backlog.stream)
+                        && backlog.latest_launch <= drained.launched_by
+                    {
+                        backlog.work = backlog.work.min(drained.later.into());
+                    }
+                }
+            }
         }
+    }
+
+    fn backlog(&mut self, stream: u32) -> &mut Backlog {
+        let found = self.backlogs.iter().position(|each| each.stream == stream);
+        let index = found.unwrap_or_else(|| {
+            if self.backlogs.len() == MOST_BUSY_STREAMS {
+                self.backlogs.remove(0);
+            }
+            self.backlogs.push(Backlog {
+                stream,
+                work: 0.0,
+                latest_launch: 0,
+            });
+            self.backlogs.len() - 1
+        });
+        &mut self.backlogs[index]
     }
 }

@@ -12,7 +12,7 @@ spec:
   nodeName: NODE
   restartPolicy: Never
   hostPID: true
-  # Brings in NVML without taking a GPU from any job. Leave it out where this is the default runtime.
+  # Brings in NVML without taking a GPU from any job. Leave it out on GKE, and where this is the default runtime.
   runtimeClassName: nvidia
   tolerations:
     - key: nvidia.com/gpu
@@ -26,13 +26,23 @@ spec:
           value: all
         - name: NVIDIA_DRIVER_CAPABILITIES
           value: utility
+        # GKE has no `nvidia` runtime class, and keeps its driver on the node. Elsewhere the folder is empty.
+        - name: LD_LIBRARY_PATH
+          value: /gke-driver/lib64
       securityContext:
         privileged: true
       volumeMounts:
         - name: recordings
           mountPath: /recordings
+        - name: gke-driver
+          mountPath: /gke-driver
+          readOnly: true
   volumes:
     - name: recordings
       hostPath:
         path: /var/lib/whyidle
+        type: DirectoryOrCreate
+    - name: gke-driver
+      hostPath:
+        path: /home/kubernetes/bin/nvidia
         type: DirectoryOrCreate

@@ -54,7 +54,9 @@ fn take_up(task: u64) -> bool {
         // Its exit may be over, and then nothing would end the entry.
         _ if pid == 0 || read::<u32>(task, Field::TaskFlags) & PF_EXITING != 0 => return false,
         _ if WANTED.get_ptr(pid).is_some() => tag::FOUND,
-        Some(user) if user == ANY_USER || user == owner => tag::FOUND_OUTSIDER,
+        Some(user) if user == ANY_USER || user == owner && !tasks::has_more_rights(task) => {
+            tag::FOUND_OUTSIDER
+        }
         _ => return false,
     };
     let mut thread = Thread::zeroed();

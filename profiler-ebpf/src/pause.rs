@@ -17,6 +17,11 @@ static STACKS: StackTrace = StackTrace::with_max_entries(2048, 0);
 
 #[inline(always)]
 pub fn describe_block(ctx: &BtfTracePointContext, task: u64, thread: &mut Thread) {
+    if thread.is_private != 0 {
+        // No syscall has this number.
+        thread.turn.pause.syscall = SYSCALL_COUNT as i32 - 1;
+        return;
+    }
     let registers = user_registers();
     let (pid, paged_inode) = (thread.turn.pid, thread.paged_inode);
     let pause = &mut thread.turn.pause;

@@ -6,7 +6,7 @@ use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::BtfTracePointContext;
 use bytemuck::Zeroable;
-use profiler_ebpf::wire::{Field, Party, TaskChange, Turn, counter, party, tag};
+use profiler_ebpf::wire::{ANY_USER, Field, Party, TaskChange, Turn, counter, party, tag};
 
 use crate::events;
 use crate::kernel::{config, now, offset, read, read_at};
@@ -31,6 +31,8 @@ pub struct Thread {
     pub turns_since: u64,
     pub turns: u64,
     pub query: Query,
+    /// Not 0 if its addresses, files and peers are not the user's to know.
+    pub is_private: u64,
 }
 
 /// The thread's latest query of a CUDA event or stream.
@@ -76,6 +78,27 @@ pub fn identify(task: u64, thread: Option<&Thread>, into: &mut Party) {
     };
 }
 
+/// As after a set-user-id program, or one with file capabilities.
+#[inline(never)]
+pub fn has_more_rights(task: u64) -> bool {
+    let (user, credentials) = (
+        config(|config| &config.user),
+        read(task, Field::TaskCredentials),
+    );
+    let id = |field| read::<u32>(credentials, field);
+    // Capabilities within a user namespace are anybody's for the asking.
+    let has_capabilities = read::<u64>(credentials, Field::CredentialsCapabilities) != 0
+        && read::<u32>(
+            read(credentials, Field::CredentialsNamespace),
+            Field::NamespaceLevel,
+        ) == 0;
+    user != ANY_USER
+        && (id(Field::CredentialsUser) != user
+            || id(Field::CredentialsEffectiveUser) != user
+            || id(Field::CredentialsGroup) != id(Field::CredentialsEffectiveGroup)
+            || has_capabilities)
+}
+
 #[inline(always)]
 pub fn local_id(task: u64, level: u64) -> u32 {
     let ids: u64 = read(task, Field::TaskIds);
@@ -118,7 +141,11 @@ pub fn change(tag: u32, task: u64, thread: &Thread) -> TaskChange {
         pid: thread.turn.pid,
         host_pid: read(task, Field::TaskTgid),
         time: now(),
-        thread_pointer: read(task, Field::TaskThreadPointer),
+        thread_pointer: if thread.is_private == 0 {
+            read(task, Field::TaskThreadPointer)
+        } else {
+            0
+        },
         parent: 0,
         exit_code: read(task, Field::TaskExitCode),
         name: read(task, Field::TaskName),
@@ -136,7 +163,11 @@ pub fn sched_process_fork(ctx: BtfTracePointContext) -> u32 {
         thread.id_level = parent.id_level;
         thread.turn.pid = parent.turn.pid;
         thread.code_pages = parent.code_pages;
-    } else if is_process && let Some(level) = launcher_level(parent_task) {
+        thread.is_private = parent.is_private;
+    } else if is_process
+        && let Some(level) = launcher_level(parent_task)
+        && !has_more_rights(parent_task)
+    {
         thread.id_level = level;
     } else {
         return 0;
@@ -171,6 +202,7 @@ pub fn sched_process_exec(ctx: BtfTracePointContext) -> u32 {
         // Whichever thread calls exec takes over the id of the process.
         thread.turn.tid = thread.turn.pid;
         thread.code_pages = 0;
+        thread.is_private = has_more_rights(task).into();
         events::send(&change(tag::EXEC, task, thread));
     }
     0
@@ -199,7 +231,10 @@ pub fn forget(task: u64, thread: &Thread) {
 #[inline(always)]
 pub fn notice_mapped_code(task: u64, thread: &mut Thread) {
     let pages = read(read(task, Field::TaskMemory), Field::MemoryCodePages);
-    if pages != thread.code_pages && events::send_at_once(&change(tag::CODE_MAPPED, task, thread)) {
+    if thread.is_private == 0
+        && pages != thread.code_pages
+        && events::send_at_once(&change(tag::CODE_MAPPED, task, thread))
+    {
         thread.code_pages = pages;
     }
 }

@@ -13,7 +13,9 @@ use crate::{context, events, pause, targets, tasks};
 pub fn tick(_ctx: PerfEventContext) -> u32 {
     let task = current_task();
     context::learn_interrupt_bit(task);
-    if let Some(thread) = tasks::followed(task) {
+    if let Some(thread) = tasks::followed(task)
+        && thread.is_private == 0
+    {
         tasks::notice_mapped_code(task, thread);
         let registers = user_registers();
         let mut sample = Sample {

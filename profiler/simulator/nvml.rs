@@ -1,7 +1,7 @@
 //! A simulated `libnvidia-ml.so.1`: back-to-back 200 ms windows that show a little late.
 //!
 //! Words in `WHYIDLE_SIM` change its manners: `no-samples`, `no-utilization`, `no-processes`,
-//! `wall-clock`, `late-stamps`, `hot`, `capped`, `mps`, `monitor`, `slow`, `hang`, `lost`, `recovers`,
+//! `wall-clock`, `late-stamps`, `hot`, `capped`, `mps`, `far`, `monitor`, `slow`, `hang`, `lost`, `recovers`,
 //! `not-loaded`, `mismatch`, `host-pids`, `gpus=N`, and `mig`,
 //! which makes the GPUs instances of one; `no-monitor` then takes away their only utilisation.
 #![allow(non_snake_case, reason = "NVIDIA's names")]
@@ -276,6 +276,11 @@ export!(nvmlDeviceGetCurrentClocksThrottleReasons(handle: Handle, reasons: *mut 
     device(handle)?;
     *reasons = u64::from(has_trait("hot")) * SOFTWARE_THERMAL + u64::from(has_trait("capped")) * POWER_CAP;
     Ok(())
+});
+
+export!(nvmlDeviceGetCpuAffinity(_handle: Handle, words: c_uint, mask: *mut u64) {
+    let all = (0..words).map(|word| if has_trait("far") && word == 0 { 0 } else { u64::MAX });
+    fill(all.collect(), mask, &mut { words })
 });
 
 export!(nvmlDeviceGetMigMode(handle: Handle, current: *mut c_uint, pending: *mut c_uint) {

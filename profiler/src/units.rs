@@ -129,12 +129,27 @@ pub fn parse_share(text: &str) -> Result<f64, String> {
     }
 }
 
-/// `2.50`, `$2.50`, `2,50 EUR`
+/// For an hour, from `2.50`, `$2.50`, `2,50 EUR` or `60/day`.
 pub fn parse_price(text: &str) -> Result<f64, String> {
-    let number =
-        text.trim_matches(|letter: char| !letter.is_ascii_digit() && !".-".contains(letter));
-    parse_number(number)
-        .ok_or_else(|| "give the price of one GPU for one hour, such as 2.50".to_owned())
+    const CURRENCIES: &str = "usd us eur gbp jpy cny rmb inr cad aud chf krw sek nok dkk pln brl sgd dollar dollars euro euros";
+    let text = text.to_lowercase().replace(" per ", "/").replace("gpu", "");
+    let (amount, period) = text.split_once('/').unwrap_or((&text, "h"));
+    let hours = match period.trim_matches(['/', '-', ' ']) {
+        "" | "h" | "hr" | "hour" => Some(1.0),
+        "s" | "sec" | "second" => Some(1.0 / 3600.0),
+        "min" | "minute" => Some(1.0 / 60.0),
+        "d" | "day" => Some(24.0),
+        _ => None,
+    };
+    let is_numeric = |letter: char| letter.is_ascii_digit() || ".,-".contains(letter);
+    let mut words =
+        amount.split(|letter: char| !letter.is_alphabetic() && letter != '¢' && letter != '%');
+    let has_only_currency =
+        words.all(|word| word.is_empty() || CURRENCIES.split(' ').any(|known| known == word));
+    let number = parse_number(amount.trim_matches(|letter| !is_numeric(letter)))
+        .filter(|_| has_only_currency);
+    let price = number.zip(hours).map(|(number, hours)| number / hours);
+    price.ok_or_else(|| "give the price of one GPU for one hour as a plain number, such as 2.50, or for a day as 60/day".to_owned())
 }
 
 /// `256`, `4,096`, `4_096`, `1e3`, `32x4`
@@ -190,13 +205,30 @@ mod tests {
                 .all(|text| parse_share(text).is_err())
         );
         assert_eq!(
-            ["2.5", "$2.50", "2,50 €", "USD 2.5/h"].map(parse_price),
-            [const { Ok(2.5) }; 4]
+            [
+                "2.5",
+                "$2.50",
+                "2,50 €",
+                "USD 2.5/h",
+                "60/day",
+                "$2.5 per GPU-hour"
+            ]
+            .map(parse_price),
+            [const { Ok(2.5) }; 6]
         );
         assert!(
-            ["-2", "1,000", "free"]
-                .iter()
-                .all(|text| parse_price(text).is_err())
+            [
+                "-2",
+                "1,000",
+                "free",
+                "2k",
+                "250¢",
+                "250 cents",
+                "1800/month",
+                "20/8"
+            ]
+            .iter()
+            .all(|text| parse_price(text).is_err())
         );
         assert_eq!(
             ["312T", "312 TFLOPS", "3.12e14", "312000gflop/s"].map(parse_flops),

@@ -213,6 +213,11 @@ fn names() -> Batch {
 
 /// Gives the number of records.
 pub fn write(sink: impl Write, seconds: u64) -> io::Result<usize> {
+    with_short_threads(sink, seconds, 0)
+}
+
+/// A worker starts this many threads each second, one after another.
+pub fn with_short_threads(sink: impl Write, seconds: u64, rate: u64) -> io::Result<usize> {
     let mut writer = Writer::new(sink)?;
     let mut node = Node {
         batch: names(),
@@ -225,6 +230,31 @@ pub fn write(sink: impl Write, seconds: u64) -> io::Result<usize> {
             (0..GPUS).for_each(|gpu| node.add_step(gpu, step));
         }
         let (from, to) = (first * STEP, (first + STEPS_IN_A_SECOND) * STEP);
+        for number in 0..rate {
+            let (tid, pid) = (10_000 + (second * rate + number) as u32, trainer_of(0) + 1);
+            let (start, running_ns) = (from + number * (to - from) / rate, (to - from) / rate / 2);
+            node.batch.tasks.extend(
+                [(Change::Fork, start), (Change::Exit, start + running_ns)].map(
+                    |(change, time)| TaskChange {
+                        change: change.into(),
+                        time,
+                        tid,
+                        pid,
+                        parent: pid,
+                        name: "fetcher".to_owned(),
+                        ..TaskChange::default()
+                    },
+                ),
+            );
+            node.batch.turns.push(Turn {
+                tid,
+                pid,
+                start,
+                running_ns,
+                state: State::Exited.into(),
+                ..Turn::default()
+            });
+        }
         node.batch.coverage.push(Coverage { from, to });
         node.batch
             .ends

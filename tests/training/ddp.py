@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 
 import torch
 from torch import distributed
@@ -11,16 +12,24 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torchvision import datasets, models, transforms
 
 
+def fetch_slowly(image: object) -> object:
+    time.sleep(0.015)
+    return image
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--split", default="train")
+    parser.add_argument("--slow-rank", type=int, help="its images come from a slow source")
     args = parser.parse_args()
 
     device = int(os.environ["LOCAL_RANK"])
     torch.cuda.set_device(device)
     distributed.init_process_group("nccl")
     transform = transforms.Compose([transforms.RandomResizedCrop(224), transforms.ToTensor()])
+    if distributed.get_rank() == args.slow_rank:
+        transform = transforms.Compose([fetch_slowly, transform])
     dataset = datasets.ImageFolder(f"images/{args.split}", transform)
     sampler = DistributedSampler(dataset)
     loader = DataLoader(dataset, 16, sampler=sampler, num_workers=1, pin_memory=True)

@@ -4,6 +4,7 @@ Without a GPU the runtime refuses every call, but it keeps the addresses that it
 """
 
 import ctypes
+import os
 import sys
 import time
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
@@ -41,4 +42,8 @@ def is_followed(address: int) -> bool:
 print(ctypes.CDLL(sys.argv[1]).cudaGetDeviceCount(ctypes.byref(c_int())))
 time.sleep(0.3)
 for function in filter(is_followed, kept_words()):
-    ctypes.CFUNCTYPE(c_int, *[c_void_p] * 11)(function)((c_size_t * 64)(), *[None] * 10)
+    # Some of NVIDIA's functions crash on made-up arguments, so each gets a process of its own.
+    if os.fork() == 0:
+        ctypes.CFUNCTYPE(c_int, *[c_void_p] * 11)(function)((c_size_t * 64)(), *[None] * 10)
+        os._exit(0)
+    os.wait()

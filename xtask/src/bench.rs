@@ -38,7 +38,7 @@ pub enum Bench {
     /// Measure what whyidle costs, beside other profilers (about 90 minutes)
     Overhead {
         /// Run only this section
-        #[arg(long, value_parser = ["slowdown", "preload", "flood", "neighbours", "footprint", "reports", "watch"])]
+        #[arg(long, value_parser = ["slowdown", "real", "driver", "flood", "neighbours", "attaching", "footprint", "reports", "watch"])]
         only: Option<String>,
         /// Of each job with and without whyidle; more make the intervals narrower
         #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(8..))]
@@ -72,7 +72,8 @@ pub fn run(shell: &Shell, which: Bench) -> Result<()> {
         Bench::Overhead { only, pairs } => {
             debian::install_unless_present(shell, &["perf"], "linux-perf")?;
             debian::install_unless_present(shell, &["ip"], "iproute2")?;
-            python::install_peers(shell)?;
+            python::install_peers(shell, &python::interpreter(shell)?)?;
+            python::install_peers(shell, &training::install(shell)?.join("bin/python"))?;
             let flags = only
                 .as_ref()
                 .map(|only| format!("--only={only}"))

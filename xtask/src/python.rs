@@ -42,8 +42,7 @@ pub fn interpreter(shell: &Shell) -> Result<PathBuf> {
 }
 
 /// The profilers that the overhead benchmark compares with.
-pub fn install_peers(shell: &Shell) -> Result<()> {
-    let python = interpreter(shell)?;
+pub fn install_peers(shell: &Shell, python: &Path) -> Result<()> {
     Ok(cmd!(
         shell,
         "{python} -m pip install --quiet py-spy==0.4.4 traceml-ai==0.5.0"

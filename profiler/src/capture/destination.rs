@@ -1,6 +1,6 @@
 //! The file that a recording goes to. Whatever was there survives until the job has started.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
@@ -32,7 +32,7 @@ impl Destination {
         let Ok(existing) = path.metadata() else {
             let file = options.create_new(true).open(path);
             return Ok(Self {
-                file: file.with_context(cannot_write)?,
+                file: lock(file.with_context(cannot_write)?, path)?,
                 unused: Some(path.to_owned()),
             });
         };
@@ -41,7 +41,7 @@ impl Destination {
             "{} is not a regular file; give -o a file name",
             path.display()
         );
-        let file = options.open(path).with_context(cannot_write)?;
+        let file = lock(options.open(path).with_context(cannot_write)?, path)?;
         ensure!(
             existing.len() == 0 || is_recording(&file),
             "{} exists and is not a recording, so it was left alone; give -o another name",
@@ -62,6 +62,16 @@ impl Destination {
         file.rewind()?;
         Ok(file)
     }
+}
+
+/// Some network file systems have no locks, which is no reason to refuse.
+fn lock(file: File, path: &Path) -> Result<File> {
+    ensure!(
+        !matches!(file.try_lock(), Err(TryLockError::WouldBlock)),
+        "another whyidle is writing {}; give -o another name, or put {{pid}} or {{rank}} in it",
+        path.display()
+    );
+    Ok(file)
 }
 
 impl Drop for Destination {

@@ -29,7 +29,9 @@ pub fn return_to_invoker(reach: Reach) -> Result<()> {
     drop_privileges(uid, gid, user.as_ref())
         .with_context(|| format!("cannot become user {uid} again"))?;
     // The dynamic loader reads LD_LIBRARY_PATH only at exec, and NVML may need the user's.
-    let error = Command::new("/proc/self/exe")
+    let mut command = Command::new("/proc/self/exe");
+    // SAFETY: it is async-signal-safe.
+    let error = unsafe { command.pre_exec(super::inherited::restore) }
         .arg0("whyidle")
         .args(std::env::args_os().skip(1))
         .env_clear()

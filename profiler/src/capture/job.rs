@@ -103,9 +103,9 @@ impl Job {
         command
             .args(&self.arguments)
             .envs(environment.iter().cloned());
-        // SAFETY: the closure does nothing. Having one makes the standard library call `execvp`,
+        // SAFETY: it is async-signal-safe. Having it also makes the standard library call `execvp`,
         // which like a shell runs a script that has no `#!` line.
-        unsafe { command.pre_exec(|| Ok(())) };
+        unsafe { command.pre_exec(super::inherited::restore) };
         command.env_remove(LINK_VARIABLE).spawn().map_err(|error| {
             let program = text_of(self.program.as_bytes());
             match error.kind() {

@@ -26,6 +26,8 @@ pub const LINK_VARIABLE: &str = "WHYIDLE_COLLECTOR_FD";
 pub const ONE_BY_ONE_VARIABLE: &str = "WHYIDLE_SINGLE_UPROBES";
 /// Bytes. Far more than the most events that are sent at once.
 const LARGEST_MESSAGE: usize = 256 << 20;
+/// Of a message to the collector: the ids of more processes than it can follow.
+pub const LARGEST_WISH: usize = 1 << 20;
 
 /// The collector's first message says that the probes are in place, or why they are not.
 #[derive(prost::Message)]
@@ -68,11 +70,13 @@ impl Sender {
 /// The channel closes when the other end does.
 pub fn split<M: prost::Message + Default + 'static>(
     stream: UnixStream,
+    largest_incoming: usize,
 ) -> io::Result<(Sender, mpsc::Receiver<M>)> {
     stream.set_nonblocking(true)?;
     let (reading, writing) = tokio::net::UnixStream::from_std(stream)?.into_split();
-    let codec = *LengthDelimitedCodec::builder().max_frame_length(LARGEST_MESSAGE);
-    let (mut frames, (messages, incoming)) = (codec.new_read(reading), mpsc::channel(4));
+    let codec = |largest| *LengthDelimitedCodec::builder().max_frame_length(largest);
+    let (mut frames, (messages, incoming)) =
+        (codec(largest_incoming).new_read(reading), mpsc::channel(4));
     tokio::spawn(async move {
         while let Some(message) = frames
             .next()
@@ -82,7 +86,7 @@ pub fn split<M: prost::Message + Default + 'static>(
             let _ = messages.send(message).await;
         }
     });
-    Ok((Sender(codec.new_write(writing)), incoming))
+    Ok((Sender(codec(LARGEST_MESSAGE).new_write(writing)), incoming))
 }
 
 /// Gives the link once the probes are in place, with the collector's first records.
@@ -94,7 +98,7 @@ pub async fn open(
         Some(stream) => stream,
         None => start_collector(prompt, reach)?,
     };
-    let (sender, mut messages) = split::<Message>(stream)?;
+    let (sender, mut messages) = split::<Message>(stream, LARGEST_MESSAGE)?;
     let first = messages.recv().await;
     let first = first.context("the collector ended before it had loaded the probes")?;
     match first.failure {

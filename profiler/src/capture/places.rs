@@ -117,22 +117,52 @@ impl Places {
             return;
         }
         let folder = Path::new("/sys/dev/block").join(major_minor(device));
-        let target = folder.read_link().unwrap_or_else(|_| folder.clone());
+        let statistics = std::fs::read_to_string("/proc/diskstats").unwrap_or_default();
+        let (name, paths) = name_and_paths(&statistics, device);
         let rotational = std::fs::read(folder.join("queue/rotational")).unwrap_or_default();
-        let members = members_of(&folder);
+        let mut members = members_of(&folder);
+        let below = members
+            .iter()
+            .flat_map(|&member| name_and_paths(&statistics, member).1);
+        members.extend(below.chain(paths).collect::<Vec<_>>());
         for &member in &members {
             self.record_disk(member, batch);
         }
         batch.disks.push(Disk {
             members,
             device,
-            name: target
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned(),
+            name,
             rotational: rotational.starts_with(b"1"),
         });
+    }
+}
+
+/// From the text of `/proc/diskstats`. Under native multipath, the requests for `nvme0n1` go to paths
+/// such as `nvme0c1n1`, which `/sys/dev` hides. A path goes by its namespace's name.
+fn name_and_paths(statistics: &str, device: u32) -> (String, Vec<u32>) {
+    let disks = statistics.lines().filter_map(|line| {
+        let mut words = line.split_whitespace();
+        let (number, name) = (
+            device_number(&format!("{}:{}", words.next()?, words.next()?))?,
+            words.next()?,
+        );
+        let of_path = name.strip_prefix("nvme").and_then(|rest| {
+            let (subsystem, rest) = rest.split_once('c')?;
+            Some(format!("nvme{subsystem}n{}", rest.split_once('n')?.1))
+        });
+        Some((
+            number,
+            of_path.is_some(),
+            of_path.unwrap_or(name.to_owned()),
+        ))
+    });
+    match disks.clone().find(|disk| disk.0 == device) {
+        None => (major_minor(device), Vec::new()),
+        Some((_, is_path, name)) => {
+            let paths = disks.filter(|disk| !is_path && disk.0 != 0 && disk.1 && disk.2 == name);
+            let paths = paths.map(|disk| disk.0).collect();
+            (name, paths)
+        }
     }
 }
 
@@ -205,6 +235,18 @@ fn unescape(path: &str) -> String {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;
+
+    #[test]
+    fn an_nvme_namespace_leads_to_its_hidden_paths() {
+        let statistics = " 259 0 nvme0c0n1 5\n 259 1 nvme0n1 0\n 259 2 nvme0c1n1 7\n 259 3 nvme0c0n2 7\n 8 0 sdc 1\n";
+        let of = |device| super::name_and_paths(statistics, device);
+        assert_eq!(
+            of(259 << 20 | 1),
+            ("nvme0n1".to_owned(), vec![259 << 20, 259 << 20 | 2])
+        );
+        assert_eq!(of(259 << 20 | 2), ("nvme0n1".to_owned(), Vec::new()));
+        assert_eq!(of(8 << 20), ("sdc".to_owned(), Vec::new()));
+    }
 
     #[test]
     fn a_volume_on_a_mirror_of_a_partition_and_a_disk_leads_to_both_disks() {

@@ -29,6 +29,12 @@ pub enum Field {
     /// Where each task has its own, as on arm64.
     TaskPreemptCount,
     CredentialsUser,
+    CredentialsEffectiveUser,
+    CredentialsGroup,
+    CredentialsEffectiveGroup,
+    CredentialsCapabilities,
+    CredentialsNamespace,
+    NamespaceLevel,
     FairQueueThrottledTime,
     FairQueueRunQueue,
     IdsLevel,
@@ -113,6 +119,9 @@ pub struct Config {
     pub preempt_count_distance: i64,
     /// The processes that this thread starts are the job; 0 when attaching.
     pub launcher: u32,
+    /// Or [`ANY_USER`]. Of a process with rights that this user lacks, only the times are sent.
+    pub user: u32,
+    pub padding: u32,
     pub io_wait_mask: u32,
     /// The size of one entry of `pid.numbers`.
     pub id_stride: u32,

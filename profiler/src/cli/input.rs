@@ -41,6 +41,8 @@ pub struct Reading<'a> {
     pub part: Part,
     /// Of the same run.
     pub traces: &'a [Aligned],
+    /// A storm of events is cut into smaller excerpts, with less of their neighbours.
+    pub is_short_of_memory: bool,
 }
 
 struct Input<'a> {
@@ -138,7 +140,7 @@ trait Consumer<T>: FnOnce(&mut dyn FnMut() -> Excerpt) -> T {}
 impl<T, F: FnOnce(&mut dyn FnMut() -> Excerpt) -> T> Consumer<T> for F {}
 
 fn cut<T>(chunks: &mut impl Source, reading: &Reading, consume: impl Consumer<T>) -> T {
-    let mut cutter = Cutter::of(reading.part);
+    let mut cutter = Cutter::of(reading.part, reading.is_short_of_memory);
     consume(&mut || {
         let mut excerpt = cutter.next(chunks, USUAL_EXCERPT_BYTES);
         for start in &mut excerpt.records.starts {
@@ -170,10 +172,15 @@ pub fn analyse_file(path: &Path, reading: &Reading) -> Result<(Report, Option<Pi
     read(path, |input| input.analyse(reading))
 }
 
+/// For the end of a recording.
 pub fn analyse_from(source: impl Read, length: u64) -> Result<Report> {
-    Ok(Input::with_bar(source, length)?
-        .analyse(&Reading::default())?
-        .0)
+    let reading = Reading {
+        is_short_of_memory: true,
+        ..Reading::default()
+    };
+    let input = Input::with_bar(source, length)?;
+    memory::stay_small();
+    Ok(input.analyse(&reading)?.0)
 }
 
 /// When each step ends, in nanoseconds since the recording's start, after the start of the first.

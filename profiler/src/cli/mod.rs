@@ -3,6 +3,7 @@
 mod assumptions;
 mod attach;
 mod check;
+mod closing;
 mod demo;
 mod diff;
 mod doctor;
@@ -70,6 +71,8 @@ enum Command {
     #[command(hide = true)]
     SignalWitness,
     #[command(hide = true)]
+    ClosingReport,
+    #[command(hide = true)]
     PreloadTrial,
     #[command(hide = true)]
     DemoJob(crate::demo::Part),
@@ -115,6 +118,7 @@ pub fn main() -> u8 {
             succeed(capture::signals::witness().map_err(Into::into)),
             WHYIDLE_FAILED,
         ),
+        Command::ClosingReport => (succeed(closing::main()), WHYIDLE_FAILED),
         Command::PreloadTrial => (succeed(capture::try_preload()), WHYIDLE_FAILED),
         Command::DemoJob(part) => (succeed(part.play()), 1),
     };

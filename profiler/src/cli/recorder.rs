@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{assumptions, input, messages, placeholders, step_hints};
+use super::{assumptions, closing, messages, placeholders, step_hints};
 use crate::capture::{Destination, Detail, Device, Mode, Plan, Prompt, Recorded};
 use crate::output::{self, Format, WARNING, plain};
 use crate::recording::StepHints;
@@ -97,7 +97,10 @@ pub fn conclude(
         out,
     );
     if let Err(error) = messages::ignore_closed_pipe(explained) {
-        messages::complain(&anyhow::Error::from(error).context("cannot explain the recording"));
+        messages::complain(
+            &anyhow::Error::from(error)
+                .context("cannot explain the recording; try `whyidle report` on it"),
+        );
     }
     let written = recorded.write_error.map_or(Ok(()), Err);
     if let Err(error) = written.context("the recording is incomplete; free some space, or use -o") {
@@ -113,8 +116,7 @@ fn explain(
     out: &mut dyn Write,
 ) -> std::io::Result<()> {
     let file = destination.rewound()?;
-    let mut report =
-        input::analyse_from(&file, input::length_of(&file)).map_err(std::io::Error::other)?;
+    let mut report = closing::report_on(file)?;
     assumptions.apply(&mut report);
     report
         .capture

@@ -66,12 +66,16 @@ pub fn main(arguments: &Arguments) -> Result<()> {
                 to: traces.iter().filter_map(|trace| trace.part.to).max(),
             },
             traces: &traces,
+            is_short_of_memory: false,
         };
-        let (report, picture) = if traces.is_empty() {
+        let (mut report, picture) = if traces.is_empty() {
             arguments.part.analyse(path, reading)?
         } else {
             input::analyse_file(path, &reading)?
         };
+        if own.len() > 1 {
+            report.name_recording(&path.to_string_lossy());
+        }
         reports.push(report);
         pictures.extend(picture);
     }

@@ -1,4 +1,4 @@
-//! Prometheus's text format. The only labels are a GPU's own and fixed words, so series are bounded.
+//! Prometheus's text format. Labels are a GPU's own, fixed words, or those of a recent job, so series are bounded.
 
 use std::sync::atomic::AtomicU64;
 
@@ -97,6 +97,7 @@ pub fn render(history: &History) -> String {
             .get_or_create(&labels(&[]))
             .set(total.processes.len() as i64);
     }
+    register_jobs(&mut registry, history);
     registry.register(
         "lost_events",
         "Events that the probes had to drop",
@@ -111,4 +112,38 @@ pub fn render(history: &History) -> String {
     // Writing to a string cannot fail.
     let _ = encode(&mut text, &registry);
     text
+}
+
+fn register_jobs(registry: &mut Registry, history: &History) {
+    let [idle, measured, steps] = [
+        (
+            "job_idle_seconds",
+            "Time for which a Slurm job or a pod left a GPU idle, by cause",
+        ),
+        (
+            "job_measured_seconds",
+            "Time for which it was measured on that GPU",
+        ),
+        ("job_steps", "Steps that it has finished on that GPU"),
+    ]
+    .map(|(name, help)| {
+        let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
+        registry.register(name, help, family.clone());
+        family
+    });
+    for (job, (total, _)) in history.gpus().flat_map(|gpu| &gpu.jobs) {
+        let labels = |cause: Option<&Cause>| -> Labels {
+            let all = [("gpu", &*total.number)].into_iter().chain(job.labels());
+            let all = all.chain(cause.map(|cause| ("cause", cause.name())));
+            all.map(|(name, value)| (name, plain(value))).collect()
+        };
+        for cause in Cause::ALL {
+            idle.get_or_create(&labels(Some(cause)))
+                .inc_by(*total.idle.get(cause).unwrap_or(&0.0));
+        }
+        measured.get_or_create(&labels(None)).inc_by(total.measured);
+        steps
+            .get_or_create(&labels(None))
+            .inc_by(total.steps as f64);
+    }
 }

@@ -40,6 +40,7 @@ impl Carried {
                     name: readings.name.clone(),
                     index: readings.index,
                     mig_index: readings.mig_index,
+                    near_cpus: readings.near_cpus.clone(),
                     ..GpuReadings::default()
                 });
             for &pid in &readings.pids {

@@ -10,6 +10,7 @@ use super::part::Part;
 use super::reader::Source;
 use super::records::{Batch, Coverage, End, OffPeriod, Start, TaskChange};
 use super::ring::Ring;
+use super::short_threads::ShortThreads;
 
 const SECOND: u64 = 1_000_000_000;
 /// On both sides. Longer than it takes for a thread that is still blocked to be heard of.
@@ -21,6 +22,9 @@ const MOST_TURNS_IN_LIVE_MARGIN: u64 = 8000;
 /// Of fleeting records in memory.
 pub const USUAL_EXCERPT_BYTES: usize = 32 << 20;
 const MOST_BYTES: usize = 256 << 20;
+/// Where memory is short: an excerpt's bytes, and those in a second of a storm.
+const SMALL_EXCERPT_BYTES: usize = 12 << 20;
+const STORM_BYTES: f64 = 1e6;
 const MOST_GPUS: usize = 256;
 const MOST_LASTING_RECORDS: usize = 2_000_000;
 
@@ -28,6 +32,8 @@ const MOST_LASTING_RECORDS: usize = 2_000_000;
 #[derive(Default)]
 pub struct Cutter {
     wanted: Part,
+    is_short_of_memory: bool,
+    short_threads: ShortThreads,
     /// In order: stretches whose turns and disk requests are not wanted.
     left_out: Vec<Range<u64>>,
     lasting: Batch,
@@ -47,9 +53,10 @@ pub struct Cutter {
 }
 
 impl Cutter {
-    pub fn of(wanted: Part) -> Self {
+    pub fn of(wanted: Part, is_short_of_memory: bool) -> Self {
         Self {
             wanted,
+            is_short_of_memory,
             ..Self::default()
         }
     }
@@ -89,9 +96,16 @@ impl Cutter {
                 .max(self.focus_from);
             let margin = MARGIN_NS.min(self.time.saturating_sub(began) / 3);
             let to = self.time - margin;
+            let is_storm = self.bytes as f64
+                >= STORM_BYTES * (self.time.saturating_sub(began) / SECOND) as f64;
+            let (usual_bytes, most_bytes) = match (self.is_short_of_memory, is_storm) {
+                (false, _) => (usual_bytes, MOST_BYTES),
+                (true, false) => (SMALL_EXCERPT_BYTES, MOST_BYTES),
+                (true, true) => (SMALL_EXCERPT_BYTES, SMALL_EXCERPT_BYTES),
+            };
             if !self.lasting.ends.is_empty() || to >= end {
                 // The rest belongs to the last excerpt.
-            } else if self.bytes >= MOST_BYTES && margin > 0 {
+            } else if self.bytes >= most_bytes && margin > 0 {
                 break self.cut(to, to);
             } else if self.new_bytes >= usual_bytes && margin == MARGIN_NS {
                 let off_periods = self.recent.iter().flat_map(|(_, chunk)| &chunk.off_periods);
@@ -149,6 +163,9 @@ impl Cutter {
         for coverage in std::mem::take(&mut chunk.coverage) {
             self.time = self.time.max(coverage.to.min(u64::MAX - 1));
             self.cover(coverage);
+        }
+        if self.short_threads.merge(&mut chunk) {
+            self.warn(&format!("the job started more than {} short-lived threads and processes, so later ones with the same name and parent count as one", ShortThreads::MOST_APART));
         }
         let mut fleeting = chunk.take_fleeting();
         self.thin_out(&mut fleeting);

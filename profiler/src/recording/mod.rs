@@ -11,6 +11,7 @@ mod recent_marks;
 mod records;
 mod ring;
 mod secrets;
+mod short_threads;
 #[cfg(test)]
 mod tests;
 mod writer;

@@ -45,8 +45,8 @@ impl Report {
         capture
             .warnings
             .retain(|warning| said.insert(warning.clone()));
-        ranks::find_spinning(&mut gpus);
-        let straggler = ranks::straggler(&gpus);
+        ranks::tell_jobs_apart(&mut gpus);
+        let straggler = ranks::compare(&mut gpus);
         Self {
             schema: SCHEMA,
             leaks: lost_time.finish(&mut gpus),
@@ -89,6 +89,16 @@ impl Report {
         self.gpus
             .sort_by(|a, b| (&a.host, a.index, a.mig_index).cmp(&(&b.host, b.index, b.mig_index)));
         Self::new(self.job, self.capture, self.gpus, lost_time)
+    }
+
+    pub fn name_recording(&mut self, file: &str) {
+        for gpu in &mut self.gpus {
+            gpu.recording = Some(file.to_owned());
+        }
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.gpus.chunk_by(|a, b| a.job == b.job).count()
     }
 
     /// With no recording beside it.

@@ -34,7 +34,22 @@ const SUBSYSTEMS: [(Subsystem, &[&str]); 3] = [
     (Subsystem::Fuse, &["fuse_", "request_wait_answer"]),
     (
         Subsystem::NetworkFiles,
-        &["nfs_", "nfs4_", "rpc_", "ceph_", "cifs_"],
+        // Lustre's client waits without a word of its own name, and no page fault names its file.
+        &[
+            "nfs_",
+            "nfs4_",
+            "rpc_",
+            "ceph_",
+            "cifs_",
+            "ll_fault",
+            "ll_filemap_",
+            "vvp_",
+            "cl_sync_io",
+            "ldlm_",
+            "gpfs_",
+            "FhgfsOps",
+            "wekafs",
+        ],
     ),
 ];
 

@@ -71,6 +71,23 @@ impl<'a> Host<'a> {
         inherited(&self.limits, threads, thread, moment)
     }
 
+    /// The CPUs that the thread's cpuset allows, and that it does not have.
+    pub fn beyond(
+        &self,
+        threads: &Threads,
+        thread: ThreadId,
+        moment: Nanos,
+        has: impl Fn(u32) -> bool,
+    ) -> Vec<u32> {
+        let cpuset = self
+            .limits(threads, thread, moment)
+            .map(|limits| &limits.cpuset[..]);
+        let allowed = cpuset
+            .filter(|cpus| !cpus.is_empty())
+            .unwrap_or(self.online_cpus());
+        allowed.iter().copied().filter(|&cpu| !has(cpu)).collect()
+    }
+
     pub fn identity(&self, process: ThreadId) -> Option<&'a Identity> {
         Some(self.identities.get(&process)?.last()?.1)
     }

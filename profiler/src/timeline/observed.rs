@@ -3,6 +3,9 @@
 use super::span::{Nanos, time};
 use crate::recording::{Batch, StepHints};
 
+/// The exit statuses of `timeout`, and of SIGHUP, SIGINT and SIGTERM.
+const STOPS: [u32; 4] = [124, 129, 130, 143];
+
 /// Where one is false, the absence of its events says nothing.
 #[derive(Clone, Copy)]
 #[allow(clippy::struct_excessive_bools, reason = "each is independent")]
@@ -29,6 +32,8 @@ pub struct Job {
     pub exit_status: Option<u32>,
     /// A signal asked it to stop.
     pub was_stopped: bool,
+    /// When the recording began; 0 if that is not known.
+    pub unix_seconds: u64,
 }
 
 impl Job {
@@ -58,7 +63,8 @@ pub(super) fn of(records: &Batch) -> (Observed, Job) {
         exit_status: end
             .filter(|end| !start.attached && !end.goes_on)
             .map(|end| end.exit_status),
-        was_stopped: end.is_some_and(|end| end.stopped),
+        was_stopped: end.is_some_and(|end| end.stopped || STOPS.contains(&end.exit_status)),
+        unix_seconds: start.unix_seconds,
     };
     (observed, job)
 }

@@ -31,6 +31,8 @@ pub struct Thread {
     pub wakes: Vec<Wake>,
     pub exited: Option<Nanos>,
     pub failed: bool,
+    /// By a signal that asks for that.
+    pub was_stopped: bool,
     pub has_run_exec: bool,
     /// Where a storm of its events was not recorded one by one.
     pub shed: Vec<Span>,
@@ -266,6 +268,7 @@ impl Threads {
             wakes: Vec::new(),
             exited: None,
             failed: false,
+            was_stopped: false,
             shed: Vec::new(),
             writes: Vec::new(),
             flush: Flush::default(),
@@ -297,7 +300,7 @@ impl Threads {
                 || !self[id].was_found && parent.is_some_and(|parent| self[parent].is_outsider);
         }
         self[id].exited = (change.change() == Change::Exit).then_some(moment);
-        self[id].failed = change.failed;
+        (self[id].failed, self[id].was_stopped) = (change.failed, change.stopped);
         self[id].has_run_exec |= change.change() == Change::Exec;
         self[id].host_pid = change.host_pid;
         self[id].name.clone_from(&change.name);

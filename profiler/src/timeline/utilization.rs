@@ -22,6 +22,8 @@ pub struct Gpu {
     /// NVML's mask of reasons for lowered clocks, and while it held.
     pub clock_events: Vec<(Span, u64)>,
     pub pids: BTreeSet<u32>,
+    /// Those of its NUMA node; empty if NVML did not say.
+    pub near_cpus: BTreeSet<u32>,
     /// When any process held it; absent if NVML gave no list.
     pub held: Option<Vec<Span>>,
     /// From 0 to 1, while it was lowered.
@@ -119,6 +121,13 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
             .iter()
             .flat_map(|record| &record.activity)
             .copied()
+            .collect(),
+        near_cpus: (records[0].near_cpus.iter().zip(0..64))
+            .flat_map(|(word, index)| {
+                (0..64)
+                    .filter(move |bit| word >> bit & 1 == 1)
+                    .map(move |bit| 64 * index + bit)
+            })
             .collect(),
         uuid: records[0].uuid.clone(),
         name: records[0].name.clone(),

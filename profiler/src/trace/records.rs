@@ -162,6 +162,7 @@ fn lasting(trace: &Trace, tids: &BTreeSet<u32>) -> Batch {
             time,
             rank: trace.rank,
             visible_devices: Some(ordinals.collect::<Vec<_>>().join(",")),
+            ..Identity::default()
         }],
         gpus: devices().map(gpu).collect(),
         cuda_probes: SYMBOLS.iter().zip(0..).skip(1).map(symbol).collect(),

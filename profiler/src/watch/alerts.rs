@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::capture::{host_name, unix_seconds};
 use crate::output::harmless;
 use crate::recording::{Ring, Writer};
-use crate::report::live::{History, Moment};
+use crate::report::live::{History, Moment, Owner};
 use crate::units::{duration, percent};
 
 /// An alert is over once the idle share is under this part of the limit.
@@ -98,7 +98,7 @@ fn describe(moment: &Moment, saved: &io::Result<PathBuf>) -> Alert {
         duration(moment.measured),
         path.as_deref().or(error.as_deref()).unwrap_or_default()
     );
-    let json = json!({
+    let mut json = json!({
         "alert": "gpu_idle",
         "time": unix_seconds(),
         "host": host_name(),
@@ -112,6 +112,9 @@ fn describe(moment: &Moment, saved: &io::Result<PathBuf>) -> Alert {
         "recording": path,
         "error": error,
     });
+    for (name, value) in moment.job.iter().flat_map(Owner::labels) {
+        json[name] = value.into();
+    }
     Alert {
         json: harmless(&json.to_string()),
         words,

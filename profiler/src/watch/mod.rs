@@ -1,11 +1,12 @@
 //! `whyidle watch`: explains the node's last few seconds, over and over.
 
 mod alerts;
+mod printer;
 mod screen;
 mod server;
+mod users;
 
 use std::collections::HashSet;
-use std::io::{self, Write};
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,9 @@ use crate::output::{self, metrics, plain};
 use crate::recording::{Batch, Coverage, Cutter, Ring};
 use crate::report::live::{self, History};
 use alerts::Alerts;
+use printer::{Line, Printer};
 use screen::{MOST_NOTICES, Screen};
+use users::Users;
 
 const SECOND: u64 = 1_000_000_000;
 /// A moment is judged only once NVML, the probes and the gap that it is in have caught up with it.
@@ -42,6 +45,8 @@ struct Watcher {
     alerts: Option<Alerts>,
     settled_until: Option<u64>,
     warned: HashSet<String>,
+    printer: Printer,
+    users: Users,
     /// Absent unless standard output is a terminal.
     screen: Option<Screen>,
 }
@@ -60,6 +65,8 @@ pub fn run(mut settings: Settings) -> Result<()> {
             alerts: settings.threshold.take().map(Alerts::new),
             settled_until: None,
             warned: HashSet::new(),
+            printer: Printer::start(),
+            users: Users::default(),
             screen: if settings.is_quiet {
                 None
             } else {
@@ -67,6 +74,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
             },
         };
         let page = watch::Sender::new(metrics::render(&watcher.history));
+        let only_prints = settings.listener.is_none() && watcher.alerts.is_none();
         if let Some(listener) = settings.listener.take() {
             server::start(listener, page.subscribe())?;
         }
@@ -77,6 +85,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         {
             match feed.next().await? {
                 News::Ended => break,
+                News::Nothing if only_prints && watcher.printer.is_closed() => break,
                 News::Nothing => {}
                 News::Chunk(chunk, coverage) => {
                     watcher.take(*chunk, coverage).await?;
@@ -87,9 +96,9 @@ pub fn run(mut settings: Settings) -> Result<()> {
                             unix_seconds(),
                             settings.gpu_hour_cost,
                         );
-                        lines
-                            .iter()
-                            .try_for_each(|line| writeln!(io::stdout(), "{line}"))?;
+                        for line in lines {
+                            watcher.printer.print(Line::Routine(line));
+                        }
                     }
                 }
             }
@@ -99,6 +108,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
                 break;
             }
         }
+        watcher.printer.finish().await;
         Ok(())
     })
 }
@@ -124,7 +134,10 @@ impl Watcher {
         let to = coverage.to.saturating_sub(SETTLING).max(from);
         self.settled_until = Some(to);
         let excerpt = Cutter::latest(&mut self.ring, from..to);
-        for moment in tokio::task::spawn_blocking(move || live::moments(&excerpt)).await? {
+        for mut moment in tokio::task::spawn_blocking(move || live::moments(&excerpt)).await? {
+            if let Some(job) = &mut moment.job {
+                job.user = self.users.name(job.uid).await;
+            }
             self.history.add(moment);
         }
         capture::memory::return_what_is_free();
@@ -136,7 +149,7 @@ impl Watcher {
             self.history.alerts += 1;
             match &mut self.screen {
                 Some(screen) => screen.add_alert(alert),
-                None => writeln!(io::stdout(), "{}", alert.json)?,
+                None => self.printer.print(Line::Alert(alert.json)),
             }
         }
         Ok(())
@@ -146,7 +159,7 @@ impl Watcher {
         if self.warned.len() < MOST_NOTICES && self.warned.insert(warning.to_owned()) {
             match &mut self.screen {
                 Some(screen) => screen.notices.push(warning.to_owned()),
-                None => drop(writeln!(io::stderr(), "warning: {}", plain(warning))),
+                None => self.printer.print(Line::Warning(plain(warning))),
             }
         }
     }

@@ -1,8 +1,8 @@
 //! Serves `/metrics`.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::Full;
@@ -13,20 +13,22 @@ use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::output::metrics;
 
-const MOST_CLIENTS: usize = 64;
+/// A further one takes the place of the oldest, so that silent clients shut nobody out.
+const MOST_CLIENTS: usize = 256;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn start(listener: std::net::TcpListener, page: watch::Receiver<String>) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    let seats = Arc::new(Semaphore::new(MOST_CLIENTS));
+    let mut clients: VecDeque<JoinHandle<_>> = VecDeque::new();
     tokio::spawn(async move {
-        while let Ok(seat) = seats.clone().acquire_owned().await {
+        loop {
             let Ok((client, _)) = listener.accept().await else {
                 sleep(Duration::from_millis(100)).await;
                 continue;
@@ -38,10 +40,11 @@ pub fn start(listener: std::net::TcpListener, page: watch::Receiver<String>) -> 
             let connection = http1::Builder::new()
                 .keep_alive(false)
                 .serve_connection(TokioIo::new(client), service);
-            tokio::spawn(async move {
-                let _ = timeout(CLIENT_PATIENCE, connection).await;
-                drop(seat);
-            });
+            clients.retain(|client| !client.is_finished());
+            if clients.len() == MOST_CLIENTS {
+                clients.pop_front().inspect(JoinHandle::abort);
+            }
+            clients.push_back(tokio::spawn(timeout(CLIENT_PATIENCE, connection)));
         }
     });
     Ok(())

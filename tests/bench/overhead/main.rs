@@ -5,6 +5,7 @@
 mod footprint;
 mod interval;
 mod neighbours;
+mod real_driver;
 mod reports;
 mod slowdown;
 mod watching;
@@ -35,11 +36,13 @@ pub struct Section {
 
 fn main() {
     let Arguments { only, pairs } = Arguments::parse();
-    let sections: [(&str, &dyn Fn() -> Section); 7] = [
+    let sections: [(&str, &dyn Fn() -> Section); 9] = [
         ("slowdown", &|| slowdown::measure(pairs)),
-        ("preload", &|| slowdown::of_preload(pairs)),
+        ("real", &|| slowdown::of_real_programs(pairs)),
+        ("driver", &real_driver::measure),
         ("flood", &|| slowdown::of_flood(pairs)),
-        ("neighbours", &|| neighbours::measure(pairs)),
+        ("neighbours", &|| neighbours::settled(pairs)),
+        ("attaching", &|| neighbours::just_attached(pairs)),
         ("footprint", &footprint::measure),
         ("reports", &reports::measure),
         ("watch", &watching::measure),

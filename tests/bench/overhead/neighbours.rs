@@ -113,23 +113,27 @@ impl Node {
     }
 }
 
-pub fn measure(pairs: usize) -> Section {
-    let mut node = Node::start();
-    let settled = node.slowdowns(&SETTLED, 4 * pairs);
-    let [syscalls, cuda] = node.slowdowns(&JUST_ATTACHED, 16 * pairs);
-    let rows = KINDS.iter().zip(settled).map(|(kind, slowdown)| {
+fn section(trial: &Trial, pairs: usize, when: &str, target: f64) -> Section {
+    let slowdowns = Node::start().slowdowns(trial, pairs);
+    let rows = KINDS.iter().zip(slowdowns).map(|(kind, slowdown)| {
+        let measure = format!("Slowdown of {kind} neighbour {when}");
         headline(
-            &format!("Slowdown of {kind} neighbour that is not profiled"),
-            "0.3%",
+            &measure,
+            &format!("{target}%"),
             &slowdown.to_string(),
-            slowdown.mean <= 0.3,
+            slowdown.mean <= target,
         )
     });
     Section {
         rows: rows.collect(),
-        details: format!(
-            "Neighbours just after attaching\n\n\
-             | Neighbour | Slowdown |\n|---|---|\n| Syscall-heavy | {syscalls} |\n| CUDA | {cuda} |\n"
-        ),
+        details: String::new(),
     }
+}
+
+pub fn settled(pairs: usize) -> Section {
+    section(&SETTLED, 4 * pairs, "that is not profiled", 0.3)
+}
+
+pub fn just_attached(pairs: usize) -> Section {
+    section(&JUST_ATTACHED, 8 * pairs, "just after `attach`", 1.0)
 }

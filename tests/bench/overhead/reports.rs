@@ -1,9 +1,10 @@
 //! How long a report on a long recording takes, and in how much memory.
 
 use std::fs::File;
+use std::io::BufWriter;
 use std::time::Instant;
 
-use whyidle_tests::{Rig, generated, peak_megabytes};
+use whyidle_tests::{Headline, Rig, generated, generated_trace, peak_megabytes};
 
 use crate::{Section, headline};
 
@@ -46,7 +47,44 @@ pub fn measure() -> Section {
         )
     });
     Section {
-        rows: rows.into(),
+        rows: rows
+            .into_iter()
+            .chain([of_trace(&rig), of_short_threads(&rig)])
+            .collect(),
         details: String::new(),
     }
+}
+
+fn of_trace(rig: &Rig) -> Headline {
+    let file = File::create(rig.path("trace.json")).unwrap();
+    generated_trace::write(BufWriter::new(&file), 0, 8000, 40).unwrap();
+    let began = Instant::now();
+    let memory = peak_megabytes(&mut rig.whyidle(&["report", "trace.json", "-o", "report.txt"]));
+    let gigabytes = file.metadata().unwrap().len() as f64 / 1e9;
+    let result = format!(
+        "{memory:.0} MB and {:.0} s, for {gigabytes:.1} GB with 2.4 million kernels",
+        began.elapsed().as_secs_f64()
+    );
+    headline(
+        "`report` on a profiler's trace of 1 GB, generated",
+        "500 MB",
+        &result,
+        memory <= 500.0,
+    )
+}
+
+fn of_short_threads(rig: &Rig) -> Headline {
+    generated::with_short_threads(File::create(rig.path("job.whyidle")).unwrap(), 255, 10_000)
+        .unwrap();
+    let mut closing = rig.command("sh");
+    closing
+        .args(["-c", "exec $0 closing-report <job.whyidle >report.json"])
+        .arg(Rig::program());
+    let memory = peak_megabytes(&mut closing);
+    headline(
+        "The closing report after 2.55 million short threads, generated",
+        "200 MB",
+        &format!("{memory:.0} MB"),
+        memory <= 200.0,
+    )
 }

@@ -3,7 +3,9 @@
 //! On a shared machine, two runs of one job differ by far more than the effect that is sought. So both
 //! halves of a pair are alive at once, and take turns of a few milliseconds while the other is frozen.
 
+use std::ffi::OsString;
 use std::fmt::Write;
+use std::path::Path;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -85,8 +87,8 @@ struct Contender {
 impl Contender {
     fn start(name: &str, tool: Tool, job: Job) -> Self {
         const ENTER: &str = "ip link set lo up && echo $$ > $0/cgroup.procs && exec setarch --addr-no-randomize \"$@\"";
-        let (cgroup, (before, after)) = (Cgroup::freezable(name), tool.words());
-        let (rig, words, flags) = match job {
+        let (cgroup, (mut before, mut after)) = (Cgroup::freezable(name), tool.words());
+        let (rig, words, flags): (_, Vec<OsString>, _) = match job {
             Job::Timed(flags) => {
                 let rig = Rig::default();
                 std::fs::write(rig.path("progress"), [0; 16]).unwrap();
@@ -98,6 +100,18 @@ impl Contender {
             Job::Real(program, flags) => {
                 let bed = Bed::with_gpus(1);
                 let mut words = bed.python(&[]);
+                if let Some(profiler) = after.rsplit_once("--inside ").map(|(_, name)| name) {
+                    let inside = project_file("tests/training/inside.py").into_os_string();
+                    if tool == Tool::TraceMl {
+                        let launcher = Path::new(&words.pop().unwrap()).with_file_name("traceml");
+                        words.extend([launcher.into(), "run".into(), inside, "--args".into()]);
+                        before.clear();
+                    } else {
+                        words.push(inside);
+                    }
+                    words.push(profiler.into());
+                    after = "";
+                }
                 words.push(project_file(&format!("tests/training/{program}.py")).into());
                 (bed.rig, words, flags)
             }
@@ -249,24 +263,56 @@ pub fn of_flood(pairs: usize) -> Section {
     }
 }
 
-pub fn of_preload(pairs: usize) -> Section {
-    let row = |program| {
-        let ratio = |_| {
-            let [bare, profiled] = race(Job::Real(program, "--steps 1000000"), Tool::Preload, PAIR);
-            eprintln!(
-                "{program}: {:.4} times as fast with the preloaded library",
-                profiled / bare
-            );
-            bare / profiled
-        };
-        let own = Interval::of(&(0..pairs).map(ratio).collect::<Vec<_>>());
-        let measure = format!("Slowdown of `{program}.py` with the preloaded library");
-        headline(&measure, "0.5%", &own.to_string(), own.mean <= 0.5)
-    };
-    Section {
-        rows: ["resnet", "trainer"].map(row).into(),
-        details: String::new(),
+/// Where two intervals overlap, neither tool has won.
+fn beside(own: Interval, peer: Interval) -> &'static str {
+    match own.mean - peer.mean {
+        difference if difference.abs() <= own.margin + peer.margin => "within the noise",
+        ..0.0 => "whyidle costs less",
+        _ => "whyidle costs more",
     }
+}
+
+pub fn of_real_programs(pairs: usize) -> Section {
+    let peers = &OTHERS[2..];
+    let names: Vec<_> = peers.iter().map(|&(_, name)| name).collect();
+    let mut details = format!(
+        "Real programs beside other profilers\n\n| Program | {} |\n|{}\n",
+        names.join(" | "),
+        "---|".repeat(names.len() + 1)
+    );
+    let mut rows = Vec::new();
+    for program in ["resnet", "trainer"] {
+        let slowdown = |tool, pairs, length| {
+            let ratio = |_| {
+                let [bare, profiled] = race(Job::Real(program, "--steps 1000000"), tool, length);
+                eprintln!("{program}: {:.4} times as fast", profiled / bare);
+                bare / profiled
+            };
+            Interval::of(&(0..pairs).map(ratio).collect::<Vec<_>>())
+        };
+        let [own, _] = [
+            (Tool::Whyidle, "the probes", 0.3),
+            (Tool::Preload, "the preloaded library", 0.5),
+        ]
+        .map(|(tool, name, target)| {
+            let own = slowdown(tool, pairs / 2, PAIR);
+            let measure = format!("Slowdown of `{program}.py` with {name}");
+            rows.push(headline(
+                &measure,
+                &format!("{target}%"),
+                &own.to_string(),
+                own.mean <= target,
+            ));
+            own
+        });
+        let _ = write!(details, "| `{program}.py` |");
+        for &(tool, _) in peers {
+            let peer = slowdown(tool, pairs.div_ceil(ROUNDS_PER_PEER).max(3), PEERS_PAIR);
+            let _ = write!(details, " {peer}: {} |", beside(own, peer));
+        }
+        details.push('\n');
+    }
+    Section { rows, details }
 }
 
 pub fn measure(pairs: usize) -> Section {
@@ -331,7 +377,7 @@ pub fn measure(pairs: usize) -> Section {
         wins.extend(
             others[1..]
                 .iter()
-                .map(|peer| own.mean <= peer.mean + peer.margin),
+                .map(|&peer| beside(own, peer) == "whyidle costs less"),
         );
         rows.push(headline(
             &format!("Slowdown of {description}"),
@@ -347,7 +393,7 @@ pub fn measure(pairs: usize) -> Section {
     }
     let won = wins.iter().filter(|&&wins| wins).count();
     rows.push(headline(
-        "Against each peer on each job: lower, or inside its interval",
+        "Against each peer on each job: lower, beyond the noise",
         "all",
         &format!("{won} of {}", wins.len()),
         won == wins.len(),

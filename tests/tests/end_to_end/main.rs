@@ -19,6 +19,7 @@ mod python_package;
 mod ranks;
 mod real_driver;
 mod replays;
+mod shared_node;
 mod traces;
 mod training;
 mod unprobed;

@@ -229,3 +229,60 @@ fn without_permission_the_demo_explains_a_bundled_recording() {
     );
     assert!(report.contains("The GPU is simulated. This is a bundled recording"));
 }
+
+#[test]
+fn the_collector_keeps_few_capabilities_and_a_set_user_id_program_its_secrets() {
+    const PROGRAM: &str = "#include <fcntl.h>\n#include <unistd.h>
+        int main() { int file = open(\"secret/name-to-hide\", O_WRONLY | O_CREAT | O_SYNC, 0600);
+        for (int round = 0; round < 300; round++) { write(file, \"x\", 1); for (volatile int spin = 0; spin < 300000; spin++); } return file < 0; }";
+    /// `SETGID`, `SETUID`, `DAC_READ_SEARCH`, `SYS_PTRACE`, `SYSLOG`, `PERFMON`, `BPF`, `CHECKPOINT_RESTORE`, and before 6.6 `SYS_ADMIN`.
+    const KEPT: u64 =
+        1 << 6 | 1 << 7 | 1 << 2 | 1 << 19 | 1 << 34 | 1 << 38 | 1 << 39 | 1 << 40 | 1 << 21;
+    let rig = Rig::default();
+    std::fs::write(rig.path("program.c"), PROGRAM).unwrap();
+    must_run(rig.command("sh").args([
+        "-ec",
+        "cc -w program.c -o program; chmod 4755 program; mkdir -m 700 secret",
+    ]));
+    let job = "./program && grep -h CapPrm $(dirname $(grep -l whyidle-collect /proc/[0-9]*/comm | tail -n 1))/task/*/status";
+    let output = as_user(
+        &rig,
+        MAY_SUDO,
+        &format!("./whyidle run --mode ebpf -o job.whyidle -- sh -c '{job}'"),
+    );
+    assert!(output.status.success(), "{output:?}");
+    for line in stdout_of(&output).lines() {
+        assert_eq!(
+            u64::from_str_radix(&line["CapPrm:\t".len()..], 16).unwrap() & !KEPT,
+            0,
+            "{line}"
+        );
+    }
+    let records = rig.records();
+    let program = records
+        .tasks
+        .iter()
+        .find(|task| task.name == "program")
+        .unwrap()
+        .pid;
+    assert!(
+        records
+            .turns
+            .iter()
+            .any(|turn| turn.pid == program && turn.blocked_ns > 0)
+    );
+    assert!(
+        records
+            .files
+            .iter()
+            .all(|file| !file.path.contains("name-to-hide"))
+    );
+    assert!(
+        records
+            .cpu_samples
+            .iter()
+            .filter(|sample| sample.pid == program)
+            .count()
+            <= 1
+    );
+}

@@ -25,25 +25,26 @@ fn eight_gpus_with_one_story_are_told_once() {
 #[test]
 fn ranks_that_spin_in_a_collective_lose_time_to_the_straggler() {
     let rig = rig_of(4, "");
-    let healthy = rig
+    let waiting = rig
         .train_lightly("--ranks 4 --late 2 --load sleep:150 --step-ms 60 --all-reduce --steps 25");
     rig.outcome(2).assert_verdict("pipeline.wait");
-    let late = &healthy.report["straggler"];
+    let late = &waiting.report["straggler"];
     assert_eq!(
         (&late["rank"], &late["cause"], &late["waiting_gpus"]),
         (&json!(2), &json!("pipeline.wait"), &json!(3))
     );
-    assert_eq!(healthy.verdict(), "healthy");
+    assert_eq!(waiting.verdict(), "peer.wait");
+    assert!(waiting.idle_share() < 0.1);
     let level = |name: &str| {
-        healthy.gpu()["utilization"][name]["share"]
+        waiting.gpu()["utilization"][name]["share"]
             .as_f64()
             .unwrap()
     };
     assert!(level("goodput") < 0.5 * level("busy"));
-    assert_eq!(healthy.report["leaks"][0]["leak"], "stragglers");
-    assert!((healthy.share_of("collective_wait_s") - healthy.true_spinning_share).abs() < 0.06);
+    assert_eq!(waiting.report["leaks"][0]["leak"], "stragglers");
+    assert!((waiting.share_of("collective_wait_s") - waiting.true_spinning_share).abs() < 0.06);
     assert!(
-        healthy.text.starts_with("Rank 2 is the straggler") && healthy.text.contains("GPUs 0-1,3")
+        waiting.text.starts_with("Rank 2 is the straggler") && waiting.text.contains("GPUs 0-1,3")
     );
 }
 

@@ -108,3 +108,20 @@ fn through_a_flood_of_ranges_steps_a_rare_stall_and_a_hang_are_seen() {
     assert_eq!(check.status.code(), Some(3));
     assert!(stdout_of(&check).contains("the run hung"));
 }
+
+#[test]
+fn of_two_ranks_over_nccl_the_late_one_is_named_and_the_other_waits_for_it() {
+    let bed = Bed::with_gpus(2);
+    bed.profile(
+        Program::named("ddp"),
+        "--epochs 3 --split val --slow-rank 1",
+    );
+    let (waiting, late) = (bed.rig.outcome(0), bed.rig.outcome(1));
+    println!("{}", late.text);
+    assert_eq!(
+        [waiting.verdict(), late.verdict()],
+        ["peer.wait", "pipeline.wait"]
+    );
+    assert_eq!(late.report["straggler"]["rank"], 1);
+    assert!(waiting.idle_share() < late.idle_share() / 2.0);
+}

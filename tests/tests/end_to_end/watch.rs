@@ -98,11 +98,17 @@ fn jobs_come_and_go_under_prometheus_and_a_stall_raises_one_alert() {
         "--load sleep:100 --seconds 6",
         "--trainer spin:10 --seconds 4",
     ] {
-        must_run(rig.command("env").args(Rig::light_job(flags)));
+        must_run(
+            rig.command("env")
+                .arg("SLURM_JOB_ID=4711")
+                .args(Rig::light_job(flags)),
+        );
     }
     wait_for("the jobs to be gone", || log().ends_with("unallocated\n"));
     let metrics = get(address, "/metrics").unwrap();
     assert_counts_both_jobs(&metrics);
+    let of_job = r#"whyidle_job_idle_seconds_total{gpu="0",slurm_job="4711",user="root",cause="pipeline.wait"}"#;
+    assert!(value(&metrics, of_job) > 3.0, "{metrics}");
     std::fs::write(rig.path("metrics"), metrics).unwrap();
     must_run(
         rig.command(prometheus_program("promtool"))
@@ -130,8 +136,8 @@ fn jobs_come_and_go_under_prometheus_and_a_stall_raises_one_alert() {
         .filter_map(|line| serde_json::from_str(line).ok())
         .collect();
     assert_eq!(
-        (alerts.len(), &alerts[0]["cause"]),
-        (1, &"pipeline.wait".into()),
+        (alerts.len(), &alerts[0]["cause"], &alerts[0]["slurm_job"]),
+        (1, &"pipeline.wait".into(), &"4711".into()),
         "{log}"
     );
     std::fs::copy(
@@ -148,6 +154,40 @@ fn jobs_come_and_go_under_prometheus_and_a_stall_raises_one_alert() {
         outcome.evidence("pipeline.wait")["functions"][0]["function"],
         "sleep"
     );
+}
+
+#[test]
+fn neither_a_full_pipe_nor_silent_clients_stop_metrics_or_alerts() {
+    let (rig, address) = (Rig::with_driver("blocking-waits"), free_address());
+    let (_unread, mut pipe) = std::io::pipe().unwrap();
+    pipe.write_all(&vec![0; 64 << 10]).unwrap();
+    let mut watch = rig.whyidle(&[
+        "watch",
+        "--interval=1s",
+        "--alert-idle=50%",
+        "--alert-for=2s",
+        "--alert-dir=alerts",
+    ]);
+    let _whyidle = Background::start(
+        watch
+            .arg(format!("--listen={}", address.port()))
+            .stdout(pipe),
+    );
+    let _job = rig.start_job("--load sleep:100");
+    wait_for("an alert", || {
+        get(address, "/metrics").is_some_and(|page| value(&page, "whyidle_alerts_total") > 0.0)
+    });
+    let silent: Vec<_> = (0..300)
+        .map(|_| TcpStream::connect(address).unwrap())
+        .collect();
+    assert!(
+        get(address, "/metrics")
+            .unwrap()
+            .contains("whyidle_gpu_idle_seconds_total")
+    );
+    // It answered without waiting for the newest of them to time out.
+    silent[299].set_nonblocking(true).unwrap();
+    assert!(silent[299].peek(&mut [0]).is_err());
 }
 
 #[test]

@@ -150,7 +150,7 @@ impl DeviceTotals {
                 .map(|gap| StallTotals::of(topology, &workers, gap))
                 .collect(),
             savings: Savings::default(),
-            limits: Limits::of(timeline, &threads, middle),
+            limits: Limits::of(timeline, &threads, middle).beside(placement.gpu, &cpus),
             startup: CauseTotals::default(),
             startup_busy_s: 0.0,
         };
@@ -224,6 +224,11 @@ impl DeviceTotals {
             .copied()
             .filter(|_| !timeline.observed.job_start));
         last.is_some_and(|process| timeline.threads[process].failed)
+    }
+
+    pub fn slurm_job<'a>(&self, timeline: &Timeline<'a>) -> Option<&'a str> {
+        let mut processes = self.processes.iter();
+        processes.find_map(|&id| timeline.host.identity(id)?.slurm_job.as_deref())
     }
 
     fn busy_s(&self) -> f64 {

@@ -10,6 +10,7 @@ use crate::timeline::{Span, Timeline, seconds};
 
 pub struct Pace<'a> {
     pub host: &'a str,
+    pub slurm_job: Option<&'a str>,
     pub pids: Vec<u32>,
     pub is_rank: bool,
     pub is_measured: bool,
@@ -17,13 +18,14 @@ pub struct Pace<'a> {
     pub steps: Option<(u64, f64)>,
 }
 
-impl Pace<'_> {
-    fn of(device: &DeviceTotals, timeline: &Timeline) -> Self {
+impl<'a> Pace<'a> {
+    fn of(device: &DeviceTotals, timeline: &Timeline<'a>) -> Self {
         let processes = || device.processes.iter();
         let has_rank = processes().any(|&id| timeline.host.rank(id).is_some());
         let count = device.steps.count();
         Self {
             host: "",
+            slurm_job: device.slurm_job(timeline),
             pids: processes().map(|&id| timeline.threads[id].tid).collect(),
             is_rank: has_rank
                 || device
@@ -42,6 +44,7 @@ impl Pace<'_> {
         let is_one_process =
             self.host == other.host && self.pids.iter().any(|pid| other.pids.contains(pid));
         match self.steps.zip(other.steps) {
+            _ if self.slurm_job != other.slurm_job => false,
             _ if is_one_process || !self.is_measured || !other.is_measured => false,
             Some((own, theirs)) => {
                 let slack = if are_ranks { 0.1 } else { 0.01 } + 1.0 / own.0.min(theirs.0) as f64;

@@ -54,8 +54,12 @@ pub fn spare_cpu(
     moment: Nanos,
     span: Span,
 ) -> f64 {
+    let (host, last) = (&timeline.host, threads.last().copied());
     let mask = cpus_of(timeline, threads, moment);
-    let idle_cpus = timeline.host.idle_cpus(span, |cpu| !mask.contains(&cpu));
+    let outside =
+        last.map(|id| host.beyond(&timeline.threads, id, moment, |cpu| mask.contains(&cpu)));
+    let idle_cpus =
+        outside.and_then(|outside| host.idle_cpus(span, |cpu| outside.binary_search(&cpu).is_ok()));
     idle_cpus.unwrap_or(0.0) * span.len() as f64
 }
 

@@ -17,8 +17,10 @@ use crate::timeline::{
 const WAKE_UP_LATENCY: Nanos = 2 * MILLISECOND;
 /// The scheduler keeps threads that exchange messages on one CPU, however many are free.
 const TAKING_TURNS: Nanos = MILLISECOND / 2;
-/// Of a CPU: enough spare time outside a thread's mask to have been worth having.
+/// For each CPU in a thread's mask: enough spare time outside it to have been worth having.
 const SPARE_CPU: f64 = 0.3;
+/// Even busy CPUs idle for this share, which on a big node adds up to many.
+const LEFTOVER: f64 = 0.1;
 /// A trainer that writes this much in one stall is saving, not logging.
 const CHECKPOINT_BYTES: u64 = 4 << 20;
 /// How long a save may copy and pickle before it writes.
@@ -163,12 +165,20 @@ impl<'a> Rules<'a> {
         if is_ordinary {
             return None;
         }
-        let mask = host
-            .mask(threads, thread, moment)
-            .filter(|mask| mask.len() < host.online_cpus().len());
-        let spare = mask
-            .and_then(|mask| host.idle_cpus(piece.span, |cpu| mask.binary_search(&cpu).is_err()));
-        Some(if spare >= Some(SPARE_CPU) {
+        let mask = host.mask(threads, thread, moment);
+        let outside = mask.map(|mask| {
+            host.beyond(threads, thread, moment, |cpu| {
+                mask.binary_search(&cpu).is_ok()
+            })
+        });
+        let is_worth_having = mask.zip(outside).is_some_and(|(mask, outside)| {
+            let count = outside.len() as f64;
+            let least = (SPARE_CPU * count.min(mask.len() as f64)).max(LEFTOVER * count);
+            !outside.is_empty()
+                && host.idle_cpus(piece.span, |cpu| outside.binary_search(&cpu).is_ok())
+                    >= Some(least)
+        });
+        Some(if is_worth_having {
             whole(Cause::CpuAffinity)
         } else {
             (Cause::CpuContention, Subject::Contender(queue.behind))

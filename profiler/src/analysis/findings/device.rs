@@ -66,6 +66,12 @@ pub fn report(
         index,
         mig_index,
         host: timeline.job.host.clone(),
+        recording: None,
+        slurm_job: device.slurm_job(timeline).map(str::to_owned),
+        started_unix_s: (timeline.job.unix_seconds > 0).then(|| {
+            timeline.job.unix_seconds as f64 + seconds(window.start - timeline.extent.start)
+        }),
+        job: 0,
         processes: device
             .processes
             .iter()

@@ -26,6 +26,13 @@ pub struct GpuReport {
     pub index: u32,
     pub mig_index: Option<u32>,
     pub host: String,
+    /// The file that it comes from, if the report was given several.
+    pub recording: Option<String>,
+    pub slurm_job: Option<String>,
+    /// The start of its window, in seconds since 1970.
+    pub started_unix_s: Option<f64>,
+    /// Numbers the jobs of a report. GPUs share one if they belong to one job and ran at the same time.
+    pub job: usize,
     pub processes: Vec<Process>,
     pub method: Method,
     pub startup_s: f64,
@@ -122,6 +129,13 @@ impl GpuReport {
     /// Idle or spinning.
     pub fn lost_to_peers_s(&self) -> f64 {
         self.seconds_of(Cause::PeerWait) + self.collective_wait_s
+    }
+
+    /// Its verdict comes from its time in collectives, and its idle time is too little to speak of.
+    pub fn is_mostly_spinning(&self) -> bool {
+        self.verdict == Verdict::Starved(Cause::PeerWait)
+            && self.hang.is_none()
+            && Verdict::is_healthy(self.idle_s.unwrap_or(0.0), self.window_s)
     }
 
     pub fn has_stages(&self) -> bool {

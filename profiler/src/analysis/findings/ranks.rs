@@ -9,6 +9,8 @@ use crate::analysis::classify::Cause;
 
 /// Of the window.
 const NOTABLE: f64 = 0.05;
+/// A recording says when it started to the second.
+const CLOCK_ERROR_S: f64 = 1.0;
 
 /// Times are summed over its GPUs.
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,9 +51,25 @@ impl GpuReport {
         self.idle_share() - self.share(self.seconds_of(Cause::PeerWait))
     }
 
+    fn ran_with(&self, other: &Self) -> bool {
+        let overlaps = |(own, theirs): (f64, f64)| {
+            own < theirs + other.window_s + CLOCK_ERROR_S
+                && theirs < own + self.window_s + CLOCK_ERROR_S
+        };
+        let starts = self.started_unix_s.zip(other.started_unix_s);
+        self.slurm_job == other.slurm_job
+            && (self.recording == other.recording || starts.is_none_or(overlaps))
+    }
+
+    /// In another recording, so that the two cannot be of one job.
+    fn stands_in_place_of(&self, other: &Self) -> bool {
+        self.recording != other.recording && self.rank().is_some() && self.rank() == other.rank()
+    }
+
     fn pace(&self) -> Pace<'_> {
         Pace {
             host: &self.host,
+            slurm_job: self.slurm_job.as_deref(),
             pids: self.processes.iter().map(|process| process.pid).collect(),
             is_rank: self.rank().is_some() || self.seconds_of(Cause::PeerWait) > 0.0,
             is_measured: self.idle_s.is_some(),
@@ -63,12 +81,53 @@ impl GpuReport {
     }
 }
 
+/// Numbers the jobs, and puts the GPUs of each together.
+pub fn tell_jobs_apart(gpus: &mut [GpuReport]) {
+    let mut jobs: Vec<Vec<usize>> = Vec::new();
+    for index in 0..gpus.len() {
+        let (gpu, mut known) = (&gpus[index], jobs.iter());
+        let job = known.position(|members| {
+            members.iter().any(|&each| gpu.ran_with(&gpus[each]))
+                && !members
+                    .iter()
+                    .any(|&each| gpu.stands_in_place_of(&gpus[each]))
+        });
+        gpus[index].job = job.unwrap_or(jobs.len());
+        jobs.resize(jobs.len().max(gpus[index].job + 1), Vec::new());
+        jobs[gpus[index].job].push(index);
+    }
+    gpus.sort_by_key(|gpu| gpu.job);
+}
+
+/// Compares the ranks of each job, and gives the straggler that cost most.
+pub fn compare(gpus: &mut [GpuReport]) -> Option<Straggler> {
+    let of_each = gpus
+        .chunk_by_mut(|a, b| a.job == b.job)
+        .filter_map(|ranks| {
+            find_spinning(ranks);
+            let late = straggler(ranks)?;
+            for gpu in ranks.iter_mut().filter(|gpu| gpu.hang.is_none()) {
+                let (lost_s, own_s) = (gpu.lost_to_peers_s(), gpu.own_idle_share() * gpu.window_s);
+                if !Verdict::is_healthy(lost_s, gpu.window_s)
+                    && lost_s > own_s
+                    && (&gpu.host, &gpu.uuid) != (&late.host, &late.uuid)
+                {
+                    gpu.verdict = Verdict::Starved(Cause::PeerWait);
+                    gpu.verdict.family().clone_into(&mut gpu.family);
+                    gpu.advice.clear();
+                }
+            }
+            Some(late)
+        });
+    of_each.max_by(|a, b| a.lost_s.total_cmp(&b.lost_s))
+}
+
 fn team(gpus: &[GpuReport]) -> Vec<usize> {
     aggregate::team(&gpus.iter().map(GpuReport::pace).collect::<Vec<_>>())
 }
 
 /// By totals, which needs no common clock.
-pub fn find_spinning(gpus: &mut [GpuReport]) {
+fn find_spinning(gpus: &mut [GpuReport]) {
     let team = team(gpus);
     let delay = team
         .iter()
@@ -82,7 +141,7 @@ pub fn find_spinning(gpus: &mut [GpuReport]) {
     }
 }
 
-pub fn straggler(gpus: &[GpuReport]) -> Option<Straggler> {
+fn straggler(gpus: &[GpuReport]) -> Option<Straggler> {
     let team = team(gpus);
     let late = team
         .iter()

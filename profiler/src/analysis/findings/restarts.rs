@@ -17,12 +17,19 @@ pub fn of(timeline: &Timeline, device: &DeviceTotals, checkpoints: &[Nanos]) -> 
         let Some(crash) = process.exited.filter(|_| process.failed) else {
             continue;
         };
+        let later = device.launching.values().filter(|span| span.end >= crash);
+        let until_resumed = later.map(|span| Span::new(crash, span.start)).min();
+        // A launcher stops the other ranks when one crashes, so the job's own end has the last word.
+        let job = &timeline.job;
+        if until_resumed.is_none() && (job.was_stopped || process.was_stopped && !job.has_failed())
+        {
+            continue;
+        }
+        down.extend(until_resumed);
         let saved = checkpoints[..checkpoints.partition_point(|&moment| moment < crash)].last();
         lost.push(
             Span::new(saved.map_or(0, |&saved| saved).max(process.born), crash).clip(device.window),
         );
-        let later = device.launching.values().filter(|span| span.end >= crash);
-        down.extend(later.map(|span| Span::new(crash, span.start)).min());
     }
     Restarts {
         lost_work_s: Span::union(lost).into_iter().fold(0.0, |sum, span| {

@@ -37,11 +37,15 @@ impl Verdict {
             a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
         });
         match largest {
-            Some(&(cause, _)) if sum(&|_| true) >= HEALTHY_IDLE_SHARE * window_s => {
+            Some(&(cause, _)) if !Self::is_healthy(sum(&|_| true), window_s) => {
                 Self::Starved(cause)
             }
             _ => Self::Healthy,
         }
+    }
+
+    pub fn is_healthy(lost_s: f64, window_s: f64) -> bool {
+        lost_s < HEALTHY_IDLE_SHARE * window_s
     }
 
     pub fn name(self) -> &'static str {

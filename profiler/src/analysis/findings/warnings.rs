@@ -67,6 +67,7 @@ pub fn about_device(
         .into_iter()
         .chain(about_own_cost(gpu, probes_s / totals.devices.len() as f64))
         .chain(about_steal(gpu))
+        .chain(about_socket(gpu))
         .chain(about_steps(timeline, gpu, totals));
     warnings
         .map(|warning| format!("{}: {warning}", gpu.label()))
@@ -130,6 +131,14 @@ fn about_own_cost(gpu: &GpuReport, probes_s: f64) -> Option<String> {
             duration(launch_s)
         )
     })
+}
+
+fn about_socket(gpu: &GpuReport) -> Option<String> {
+    Some(format!(
+        "the job's CPUs ({}) are on another socket or NUMA node than this GPU ({}), which slows copies and launches. Bind it to the GPU's CPUs, as with Slurm's --gres-flags=enforce-binding",
+        gpu.limits.cpu_mask,
+        gpu.limits.missed_near_cpus.as_ref()?
+    ))
 }
 
 fn about_steal(gpu: &GpuReport) -> Option<String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::recording::{self, Limit};
-use crate::timeline::{Nanos, ThreadId, Timeline};
+use crate::timeline::{Gpu, Nanos, ThreadId, Timeline};
 
 /// What the job may use, beside what the node has.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub struct Limits {
     pub cpu_cgroup: Option<String>,
     pub memory_limit_bytes: Option<u64>,
     pub memory_cgroup: Option<String>,
+    /// The CPUs on the GPU's own NUMA node, if the job has none of them.
+    pub missed_near_cpus: Option<String>,
 }
 
 pub fn cpus_of(
@@ -53,6 +55,18 @@ impl Limits {
             cpu_cgroup: cpu.map(|limit| limit.cgroup.clone()),
             memory_limit_bytes: memory.map(|limit| limit.value),
             memory_cgroup: memory.map(|limit| limit.cgroup.clone()),
+            missed_near_cpus: None,
+        }
+    }
+
+    /// `cpus` are the job's.
+    pub fn beside(self, gpu: Option<&Gpu>, cpus: &BTreeSet<u32>) -> Self {
+        let near = gpu.map(|gpu| &gpu.near_cpus);
+        let missed =
+            near.filter(|near| !near.is_empty() && !cpus.is_empty() && near.is_disjoint(cpus));
+        Self {
+            missed_near_cpus: missed.map(ranges),
+            ..self
         }
     }
 }

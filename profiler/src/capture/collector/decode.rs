@@ -284,6 +284,11 @@ impl Decoder {
             },
             name: name_of(&event.name),
             failed: change == Change::Exit && event.exit_code != 0,
+            stopped: change == Change::Exit
+                && matches!(
+                    event.exit_code as i32,
+                    libc::SIGHUP | libc::SIGINT | libc::SIGTERM
+                ),
         });
     }
 

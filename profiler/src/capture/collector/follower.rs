@@ -1,11 +1,11 @@
 //! Decides which running processes to take up.
 
 use anyhow::Result;
-use nix::sys::socket::UnixCredentials;
 
 use super::census::Census;
 use super::decode::Decoder;
 use super::outside_wakers::OutsideWakers;
+use super::recorder::Recorder;
 use crate::capture::link::Reach;
 use crate::capture::selection::{Selector, Wish};
 use crate::recording::{Batch, Change};
@@ -19,12 +19,12 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(census: Census, recorder: UnixCredentials, reach: Reach) -> Self {
+    pub fn new(census: Census, recorder: &Recorder, reach: Reach) -> Self {
         Self {
             census,
-            selector: Selector::sparing(recorder.pid() as u32),
+            selector: Selector::sparing(recorder.pid),
             outsiders: OutsideWakers::default(),
-            user: Some(recorder.uid()).filter(|&user| user != 0 && reach == Reach::Children),
+            user: Some(recorder.user).filter(|&user| user != 0 && reach == Reach::Children),
         }
     }
 

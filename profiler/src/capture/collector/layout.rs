@@ -29,6 +29,12 @@ const ESSENTIAL: &[Wanted] = &[
     (Field::TaskLeader, 8, &["task_struct.group_leader"]),
     (Field::TaskCredentials, 8, &["task_struct.real_cred"]),
     (Field::CredentialsUser, 4, &["cred.uid"]),
+    (Field::CredentialsEffectiveUser, 4, &["cred.euid"]),
+    (Field::CredentialsGroup, 4, &["cred.gid"]),
+    (Field::CredentialsEffectiveGroup, 4, &["cred.egid"]),
+    (Field::CredentialsCapabilities, 8, &["cred.cap_permitted"]),
+    (Field::CredentialsNamespace, 8, &["cred.user_ns"]),
+    (Field::NamespaceLevel, 4, &["user_namespace.level"]),
     (Field::RegsStack, 8, &["pt_regs.sp"]),
 ];
 

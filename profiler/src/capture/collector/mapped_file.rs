@@ -5,18 +5,21 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 
+use anyhow::{Context, Result};
 use object::Endianness;
 use object::elf::{PT_LOAD, ProgramHeader64};
 use object::read::elf::ProgramHeader;
 
 use super::instructions::is_emulated;
 use crate::capture::mappings::Mapping;
+use crate::capture::rights::as_owner_of;
 
-/// Device and inode.
-pub type FileId = (u64, u64);
+/// Device, inode and time of change: a file may be overwritten, or its inode used again.
+pub type FileId = (u64, u64, i64, i64);
 
 pub struct MappedFile {
     pub id: FileId,
+    pid: u32,
     /// Names the file without opening it, in case it is a device.
     handle: File,
 }
@@ -37,13 +40,19 @@ impl MappedFile {
         }
         let handle = opened?;
         let metadata = handle.metadata()?;
-        let id = (metadata.dev(), metadata.ino());
-        Ok(metadata.is_file().then_some(Self { id, handle }))
+        let id = (
+            metadata.dev(),
+            metadata.ino(),
+            metadata.mtime(),
+            metadata.mtime_nsec(),
+        );
+        Ok(metadata.is_file().then_some(Self { id, pid, handle }))
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
         Ok(Self {
             id: self.id,
+            pid: self.pid,
             handle: self.handle.try_clone()?,
         })
     }
@@ -52,16 +61,16 @@ impl MappedFile {
         format!("/proc/self/fd/{}", self.handle.as_raw_fd())
     }
 
-    pub fn open(&self) -> io::Result<File> {
-        File::open(self.path())
+    /// With the rights of the process's owner.
+    pub fn read<T>(&self, parse: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        as_owner_of(self.pid, || parse(&File::open(self.path())?))
+            .context("the process has exited")?
     }
 
     /// Whether a probe at this offset takes two traps.
     pub fn is_stepped(&self, offset: u64) -> bool {
         let mut code = [0; 2];
-        let read = self
-            .open()
-            .and_then(|file| file.read_exact_at(&mut code, offset));
+        let read = self.read(|file| Ok(file.read_exact_at(&mut code, offset)?));
         read.is_err() || !is_emulated(&code)
     }
 }

@@ -143,7 +143,7 @@ impl MarkProbes {
         let points = match known.entry(file.id) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => {
-                let points = new.insert(torch_symbols::locate(&file.open()?)?);
+                let points = new.insert(file.read(torch_symbols::locate)?);
                 batch
                     .warnings
                     .extend(points.ranges.is_empty().then(|| MISSING.to_owned()));

@@ -20,6 +20,7 @@ mod outside_wakers;
 mod probed;
 mod probes;
 mod rate_limit;
+mod recorder;
 mod return_hazard;
 mod stream;
 mod torch_symbols;
@@ -32,15 +33,17 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use super::link::{self, Message, Reach};
+use super::meter::Meter;
+use super::{rights, wire};
 use probes::Probes;
+use recorder::Recorder;
 
 pub fn serve(socket_name: &str, reach: Reach) -> Result<()> {
     let address = SocketAddr::from_abstract_name(socket_name)?;
     let stream = UnixStream::connect_addr(&address).context("cannot reach the recorder")?;
-    let recorder = getsockopt(&stream, PeerCredentials)?;
+    let recorder = Recorder::behind(&stream)?;
     // A scheduler warns every process of a job at once; the recorder decides when to stop.
     let endings = [
         Signal::SIGHUP,
@@ -58,17 +61,23 @@ pub fn serve(socket_name: &str, reach: Reach) -> Result<()> {
     super::memory::stay_small();
 
     let mut first = Message::default();
-    let launcher = if reach == Reach::Children {
-        recorder.pid() as u32
-    } else {
-        0
+    let (launcher, user) = match (reach, recorder.user) {
+        (Reach::Anybody, _) => (0, wire::ANY_USER),
+        (Reach::Children, 0) => (recorder.pid, wire::ANY_USER),
+        (Reach::Children, user) => (recorder.pid, user),
     };
-    let probes = Probes::load(launcher, &mut first.batch.warnings);
+    let probes = Probes::load(launcher, user, &mut first.batch.warnings);
+    let meter = Meter::of_collector();
+    rights::keep_only_for_probing(
+        probes
+            .as_ref()
+            .is_ok_and(|probes| probes.uprobes.attach_one_by_one()),
+    );
     first.failure = probes.as_ref().err().map(|error| format!("{error:#}"));
     super::runtime()?.block_on(async {
-        let (mut to_recorder, wishes) = link::split(stream)?;
+        let (mut to_recorder, wishes) = link::split(stream, link::LARGEST_WISH)?;
         to_recorder.send(&first).await?;
         super::memory::return_what_is_free();
-        stream::serve(probes?, to_recorder, wishes, recorder, reach).await
+        stream::serve(probes?, to_recorder, wishes, recorder, reach, meter).await
     })
 }

@@ -97,7 +97,7 @@ impl Probed {
         });
         let located = match known.entry(library.file.id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(cuda_offsets::locate(&library.file.open()?)?),
+            Entry::Vacant(new) => new.insert(library.file.read(cuda_offsets::locate)?),
         };
         self.stepped = self.stepped.or(located.stepped);
         library.symbols.clone_from(&located.points);

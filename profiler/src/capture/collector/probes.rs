@@ -47,12 +47,13 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// From here on, whatever the thread `launcher` starts is followed, unless it is 0.
-    pub fn load(launcher: u32, warnings: &mut Vec<String>) -> Result<Self> {
-        Self::try_load(launcher, warnings).map_err(explain)
+    /// From here on, whatever the thread `launcher` starts is followed, unless it is 0. Only the
+    /// processes that are plainly `user`'s are looked into.
+    pub fn load(launcher: u32, user: u32, warnings: &mut Vec<String>) -> Result<Self> {
+        Self::try_load(launcher, user, warnings).map_err(explain)
     }
 
-    fn try_load(launcher: u32, warnings: &mut Vec<String>) -> Result<Self> {
+    fn try_load(launcher: u32, user: u32, warnings: &mut Vec<String>) -> Result<Self> {
         let return_probes = return_hazard::return_probes_are_safe();
         if !return_probes {
             warnings.push(
@@ -63,7 +64,7 @@ impl Probes {
         }
         // The loader parses the kernel's types too, and keeps the result to itself.
         let btf = std::thread::spawn(Btf::from_sys_fs);
-        let config = configure(launcher, warnings)?;
+        let config = configure(launcher, user, warnings)?;
         let mut programs = EbpfLoader::new()
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .load(OBJECT)?;
@@ -94,12 +95,13 @@ impl Probes {
     }
 }
 
-fn configure(launcher: u32, warnings: &mut Vec<String>) -> Result<Config> {
+fn configure(launcher: u32, user: u32, warnings: &mut Vec<String>) -> Result<Config> {
     let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc")?;
     let mut config = Config {
         pid_namespace_device: namespace.dev(),
         pid_namespace_inode: namespace.ino(),
         launcher,
+        user,
         syscall_arguments: Syscalls::default().arguments,
         ..Config::zeroed()
     };

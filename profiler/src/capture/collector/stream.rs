@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::sys::socket::UnixCredentials;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
@@ -12,6 +11,7 @@ use super::decode::Decoder;
 use super::follower::Follower;
 use super::kernel_stacks::KernelStacks;
 use super::probes::Probes;
+use super::recorder::Recorder;
 use super::uprobes::Attacher;
 use crate::capture::inspect::Inspectors;
 use crate::capture::link::{self, Message, Reach};
@@ -33,13 +33,16 @@ pub async fn serve(
     mut probes: Probes,
     mut to_recorder: link::Sender,
     mut wishes: mpsc::Receiver<Wish>,
-    recorder: UnixCredentials,
+    recorder: Recorder,
     reach: Reach,
+    mut meter: Meter,
 ) -> Result<()> {
-    let mut meter = Meter::of_collector();
     let (attacher, mut attached) = Attacher::start(probes.uprobes);
     let mut decoder = Decoder::new(KernelStacks::new(probes.stacks), probes.counters, attacher);
-    let mut follower = Follower::new(probes.census, recorder, reach);
+    let mut follower = Follower::new(probes.census, &recorder, reach);
+    // SAFETY: it owns the descriptor, which is never replaced.
+    let recorders_exit =
+        unsafe { AsyncFd::register_with_interest(recorder.pidfd, Interest::READABLE) }?;
     // Only root may look into a process that is not its own descendant.
     let (findings, mut found) = mpsc::channel(64);
     let mut inspectors = (reach == Reach::Anybody).then(|| Inspectors::start(&findings, true));
@@ -52,6 +55,8 @@ pub async fn serve(
         let (mut outcome, mut is_asked_for_turns) = (Ok(()), false);
         tokio::select! {
             biased;
+            // Its socket may live on in another process.
+            _ = recorders_exit.readable() => return Ok(()),
             wish = wishes.recv(), if !hung_up => match wish.map(|wish| (wish.request(), wish)) {
                 Some((Request::FullDetail, _)) => detail = Detail::Full,
                 Some((Request::Step, wish)) => decoder.marks.step = wish.step,

@@ -54,9 +54,14 @@ impl UprobePrograms {
         })
     }
 
+    /// Then attaching is a call of `perf_event_open`, for which some kernels want `CAP_SYS_ADMIN`.
+    pub fn attach_one_by_one(&self) -> bool {
+        !self.bulk.contains_key(ON_CALL)
+    }
+
     /// Each probe that is attached alone holds a lock that every fork on the node needs, so those are kept few.
     pub fn is_wanted(&self, symbol: Symbol) -> bool {
-        (symbol.is_essential() || self.bulk.contains_key(ON_CALL))
+        (symbol.is_essential() || !self.attach_one_by_one())
             && (self.return_probes || !symbol.is_query())
     }
 

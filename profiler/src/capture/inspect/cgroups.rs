@@ -54,7 +54,7 @@ impl Hierarchies {
             };
             let mut wanted = controllers
                 .split(',')
-                .filter(|each| ["", "cpu", "memory", "blkio"].contains(each));
+                .filter(|each| ["", "cpu", "cpuset", "memory", "blkio"].contains(each));
             let Some(hierarchy) = wanted.find_map(|controller| self.with(controller)) else {
                 continue;
             };
@@ -101,6 +101,20 @@ impl Hierarchies {
     }
 }
 
+/// From `0-3,8`.
+fn cpu_list(text: &str) -> Vec<u32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
+    };
+    text.trim()
+        .split(',')
+        .filter_map(range)
+        .flatten()
+        .map(u32::from)
+        .collect()
+}
+
 fn tighten(limits: &mut Limits, folder: &Path, cgroup: &str) {
     let read = |file: &str| std::fs::read_to_string(folder.join(file)).unwrap_or_default();
     let number = |text: &str| text.trim().parse::<u64>().ok();
@@ -134,6 +148,11 @@ fn tighten(limits: &mut Limits, folder: &Path, cgroup: &str) {
             &mut limits.memory,
             number(&read(file)).filter(|&bytes| bytes < UNLIMITED_MEMORY),
         );
+    }
+
+    // The innermost is the narrowest.
+    if limits.cpuset.is_empty() {
+        limits.cpuset = cpu_list(&(read("cpuset.cpus.effective") + &read("cpuset.effective_cpus")));
     }
 
     let mut add_disk = |device: &str, setting: &str, value: &str| {

@@ -4,6 +4,7 @@
 mod calibration;
 mod cgroups;
 mod collector_flag;
+mod deep_stacks;
 mod family;
 mod functions;
 mod host;
@@ -17,7 +18,6 @@ mod open_files;
 mod pace;
 mod python;
 mod python_syntax;
-mod rights;
 mod silence;
 mod sources;
 mod step_marks;
@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::{Detail, now};
+use super::{Detail, now, rights};
 use crate::recording::{Batch, UNUSED_IDS_LAST};
 use family::Family;
 pub use identity::rank_in;
@@ -61,6 +61,7 @@ impl Inspectors {
             let (news, incoming) = std::sync::mpsc::sync_channel(MOST_UNREAD_NEWS);
             let (batches, alive) = (batches.clone(), alive.clone());
             std::thread::spawn(move || {
+                rights::keep_only_for_inspecting();
                 serve(make().as_mut(), &incoming, &batches);
                 drop(alive);
             });

@@ -31,6 +31,7 @@ impl Namer {
         std::thread::spawn(move || {
             // SAFETY: zeroes are valid parameters, which outlive the call. Id 0 is this thread.
             unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
+            crate::capture::rights::keep_only_for_reading_open_files();
             serve(&incoming, &batches);
             drop(alive);
         });

@@ -4,22 +4,22 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::family::Family;
 use super::ids::Ids;
 use super::inspector::{Inspector, News};
 use super::namer::{Namer, Request};
-use super::rights::as_owner_of;
 use crate::capture::mappings::{self, Mapping};
+use crate::capture::rights::as_owner_of;
 use crate::recording::{Batch, Change, CpuSample, NativeSymbol};
 
 const MOST_FRESH_ADDRESSES: usize = 25_000;
 /// Compilers start functions on such a boundary, so addresses between two share a symbol.
 const ALIGNMENT: u64 = 16;
 
-/// Device and inode.
-type FileId = (String, u64);
+/// Device, inode and time of change: a file may be overwritten, or its inode used again.
+type FileId = (String, u64, Option<SystemTime>);
 
 pub struct Symbols {
     /// Reading a framework's symbol tables is costly, and start-up needs none of them.
@@ -27,6 +27,8 @@ pub struct Symbols {
     namer: Namer,
     files: HashMap<FileId, Option<Arc<File>>>,
     code: HashMap<u32, Vec<Mapping>>,
+    /// By process and inode.
+    changed: HashMap<(u32, u64), Option<SystemTime>>,
     by_address: Ids<(u32, u64)>,
     by_offset: Ids<(FileId, u64)>,
     last_id: u32,
@@ -46,6 +48,7 @@ impl Inspector for Symbols {
         {
             if self.code.remove(&task.pid).is_some() {
                 self.by_address.retain(|&(pid, _)| pid != task.pid);
+                self.changed.retain(|&(pid, _), _| pid != task.pid);
             }
         }
         let mut unseen: BTreeMap<u32, Vec<u64>> = BTreeMap::new();
@@ -82,7 +85,9 @@ impl Inspector for Symbols {
             .flatten()
             .map(|mapping| mapping.inode)
             .collect();
-        self.files.retain(|(_, inode), _| mapped.contains(inode));
+        self.changed
+            .retain(|(pid, _), _| self.code.contains_key(pid));
+        self.files.retain(|(_, inode, _), _| mapped.contains(inode));
         Duration::from_secs(5)
     }
 
@@ -99,6 +104,7 @@ impl Symbols {
             namer,
             files: HashMap::new(),
             code: HashMap::new(),
+            changed: HashMap::new(),
             by_address: Ids::ageing_at(MOST_FRESH_ADDRESSES),
             by_offset: Ids::ageing_at(MOST_FRESH_ADDRESSES),
             last_id: 0,
@@ -124,7 +130,10 @@ impl Symbols {
     }
 
     fn id_of(&mut self, pid: u32, mapping: &Mapping, offset: u64, found: &mut Batch) -> u32 {
-        let file_id = (mapping.device.clone(), mapping.inode);
+        let open = || as_owner_of(pid, || open(mapping, pid))?.map(Arc::new);
+        let changed = self.changed.entry((pid, mapping.inode));
+        let changed = *changed.or_insert_with(|| open()?.metadata().ok()?.modified().ok());
+        let file_id = (mapping.device.clone(), mapping.inode, changed);
         self.by_offset
             .get_or_define((file_id.clone(), offset), |_| {
                 self.last_id += 1;
@@ -135,7 +144,6 @@ impl Symbols {
                     name: String::new(),
                 };
                 found.native_symbols.push(symbol.clone());
-                let open = || as_owner_of(pid, || open(mapping, pid))?.map(Arc::new);
                 if let Some(file) = self.files.entry(file_id).or_insert_with(open).clone() {
                     self.namer.ask(Request {
                         symbol,

@@ -11,14 +11,15 @@ use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, Frame, PythonSpy, StackTrace};
 
 use super::collector_flag::CollectorFlag;
+use super::deep_stacks;
 use super::family::{Family, Process};
 use super::ids::Ids;
 use super::inspector::{Inspector, News};
 use super::open_files;
 use super::pace::{Pace, Round};
-use super::rights::as_owner_of;
 use super::sources::Sources;
 use crate::analysis::frameworks;
+use crate::capture::rights::{Owner, as_owner_of};
 use crate::capture::{mappings, now, read_clock};
 use crate::recording::{Batch, PythonFrame, PythonSample, PythonStack, ThreadName};
 
@@ -43,6 +44,7 @@ const OPEN_FILES_INTERVAL: Duration = Duration::from_millis(250);
 
 struct Interpreter {
     spy: PythonSpy,
+    owner: Owner,
     collector: Option<CollectorFlag>,
     failures_in_a_row: u32,
 }
@@ -328,13 +330,12 @@ impl Interpreter {
             collect_thread_names: false,
             ..Config::default()
         };
-        let spy = as_owner_of(pid, || {
-            without_panic(|| PythonSpy::new(pid as i32, &config))
-        })
-        .context("it has exited")??;
+        let owner = Owner::of(pid).context("it has exited")?;
+        let spy = owner.act(|| without_panic(|| PythonSpy::new(pid as i32, &config)))?;
         Ok(Self {
-            collector: CollectorFlag::find(&spy),
+            collector: owner.act(|| CollectorFlag::find(&spy)),
             spy,
+            owner,
             failures_in_a_row: 0,
         })
     }
@@ -347,7 +348,13 @@ impl Interpreter {
         self.spy.pid = pid as i32;
         self.spy.process = remoteprocess::Process::new(self.spy.pid)?;
         let collecting = self.collector.is_some_and(|flag| flag.is_set(&self.spy));
-        Ok((without_panic(|| self.spy.get_stack_traces())?, collecting))
+        let traces = self
+            .owner
+            .act(|| match without_panic(|| self.spy.get_stack_traces()) {
+                Err(error) if deep_stacks::is_needed(&error) => deep_stacks::read(&self.spy),
+                read => read,
+            });
+        Ok((traces?, collecting))
     }
 }
 

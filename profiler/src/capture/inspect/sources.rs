@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::python_syntax;
-use super::rights::as_owner_of;
 use crate::analysis::frameworks;
+use crate::capture::rights::as_owner_of;
 use crate::recording::{Batch, SourceFile};
 
 const MOST_FILES: usize = 200;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::family::{Family, Process};
 use super::inspector::Inspector;
-use super::rights::as_owner_of;
 use crate::capture::now;
+use crate::capture::rights::as_owner_of;
 use crate::recording::{Batch, Loss, Mark, MarkKind};
 
 const DESCRIPTORS: std::ops::Range<u32> = 1000..1002;

@@ -12,6 +12,7 @@ use super::monitor::Monitor;
 use crate::capture::{now, read_clock};
 use crate::recording::{Batch, GpuReadings, Reading};
 
+const CPU_MASK_WORDS: usize = 16;
 /// Longer than two windows.
 const SILENCE_NS: u64 = 450_000_000;
 
@@ -76,6 +77,7 @@ impl<'a> Gpu<'a> {
             name: device.name().unwrap_or_else(|_| "unnamed GPU".to_owned()),
             index,
             mig_index,
+            near_cpus: device.cpu_affinity(CPU_MASK_WORDS).unwrap_or_default(),
             ..GpuReadings::default()
         };
         Self {

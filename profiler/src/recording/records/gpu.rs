@@ -166,6 +166,9 @@ pub struct GpuReadings {
     /// They are among `pids`.
     #[prost(bool, tag = "12")]
     pub has_mps_clients: bool,
+    /// The CPUs of its own NUMA node, as a bit mask from CPU 0 up.
+    #[prost(uint64, repeated, tag = "13")]
+    pub near_cpus: Vec<u64>,
 }
 
 /// From the performance monitor of Hopper and later, in percent.

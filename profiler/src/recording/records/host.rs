@@ -28,6 +28,9 @@ pub struct Limits {
     pub memory: Option<Limit>,
     #[prost(message, repeated, tag = "5")]
     pub disks: Vec<DiskLimit>,
+    /// The CPUs of its cpuset, to which no mask can add; empty if that is not known.
+    #[prost(uint32, repeated, tag = "6")]
+    pub cpuset: Vec<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -45,6 +45,9 @@ pub struct TaskChange {
     /// It exited by a signal, or with a status other than 0.
     #[prost(bool, tag = "9")]
     pub failed: bool,
+    /// By SIGHUP, SIGINT or SIGTERM.
+    #[prost(bool, tag = "10")]
+    pub stopped: bool,
 }
 
 /// Why a thread left the CPU.
@@ -176,7 +179,7 @@ pub struct Turn {
     pub shed: bool,
 }
 
-/// The few variables of a process's environment that say where it belongs.
+/// Where a process belongs, by its cgroup and a few variables of its environment.
 #[derive(Clone, PartialEq, Message)]
 pub struct Identity {
     #[prost(uint32, tag = "1")]
@@ -188,6 +191,15 @@ pub struct Identity {
     /// `CUDA_VISIBLE_DEVICES`
     #[prost(string, optional, tag = "4")]
     pub visible_devices: Option<String>,
+    #[prost(string, optional, tag = "5")]
+    pub slurm_job: Option<String>,
+    /// Of Kubernetes: the UID that is in the cgroup's name, and the pod's host name.
+    #[prost(string, optional, tag = "6")]
+    pub pod_uid: Option<String>,
+    #[prost(string, optional, tag = "7")]
+    pub pod: Option<String>,
+    #[prost(uint32, tag = "8")]
+    pub uid: u32,
 }
 
 /// A process outside the job that woke one of its threads or held a CPU that one waited for.

@@ -1,15 +1,20 @@
 //! Running totals and a short history of each GPU.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::moment::Moment;
+use super::moment::{Moment, Owner};
+
+/// Seconds after its end, so that its last figures are scraped.
+const JOB_KEPT: f64 = 60.0;
 
 #[derive(Default)]
 pub struct GpuHistory {
     pub total: Moment,
     /// Oldest first.
     pub recent: VecDeque<Moment>,
+    /// Each job's total, and the seconds since it was last seen.
+    pub jobs: BTreeMap<Owner, (Moment, f64)>,
 }
 
 impl GpuHistory {
@@ -63,6 +68,15 @@ impl History {
         });
         let gpu = &mut self.gpus[index];
         gpu.total.extend(&moment);
+        gpu.jobs.retain(|_, (_, unseen)| {
+            *unseen += moment.length;
+            *unseen <= JOB_KEPT
+        });
+        if let Some(job) = moment.job.clone() {
+            let (total, unseen) = gpu.jobs.entry(job).or_default();
+            total.extend(&moment);
+            *unseen = 0.0;
+        }
         gpu.recent.push_back(moment);
         while gpu
             .recent
@@ -74,5 +88,24 @@ impl History {
         {
             gpu.recent.pop_front();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finished_job_is_kept_for_a_minute() {
+        let mut history = History::keeping(Duration::from_mins(1));
+        let kept = [Some(Owner::default()), None, None, None].map(|job| {
+            history.add(Moment {
+                job,
+                length: 25.0,
+                ..Moment::default()
+            });
+            history.gpus[0].jobs.len()
+        });
+        assert_eq!(kept, [1, 1, 1, 0]);
     }
 }

@@ -3,14 +3,16 @@
 mod history;
 mod moment;
 
+use std::collections::BTreeSet;
+
 pub use history::{GpuHistory, History};
-pub use moment::Moment;
+pub use moment::{Moment, Owner};
 
 use crate::analysis::aggregate::{DeviceTotals, Keep, Throttling};
 use crate::analysis::findings::{Describer, Process, number};
 use crate::analysis::topology::Topology;
 use crate::analysis::totals;
-use crate::recording::Excerpt;
+use crate::recording::{Excerpt, Identity};
 use crate::timeline::{Gpu, Span, Timeline, seconds};
 
 /// Of the excerpt's focus, through the same stages as a report.
@@ -67,5 +69,25 @@ fn explain(moment: &mut Moment, topology: &Topology, device: &DeviceTotals) {
         .processes
         .iter()
         .filter(|&&id| !timeline.threads[id].life().clip(timeline.focus).is_empty());
+    // A GPU that two jobs share is neither's.
+    let owners: BTreeSet<_> = living
+        .clone()
+        .map(|&id| owner(timeline.host.identity(id)?))
+        .collect();
+    moment.job = owners
+        .first()
+        .filter(|_| owners.len() == 1)
+        .cloned()
+        .flatten();
     moment.processes = living.map(|&id| Process::of(timeline, id)).collect();
+}
+
+fn owner(identity: &Identity) -> Option<Owner> {
+    (identity.slurm_job.is_some() || identity.pod_uid.is_some()).then(|| Owner {
+        slurm_job: identity.slurm_job().to_owned(),
+        pod: identity.pod().to_owned(),
+        pod_uid: identity.pod_uid().to_owned(),
+        uid: identity.uid,
+        user: String::new(),
+    })
 }

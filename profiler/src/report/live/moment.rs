@@ -25,11 +25,36 @@ pub struct Moment {
     pub evidence: BTreeMap<Cause, String>,
     pub knows_only_families: bool,
     pub processes: Vec<Process>,
+    pub job: Option<Owner>,
     /// The steps that ended in it, and how long they took together.
     pub steps: usize,
     pub step_time: f64,
     /// The time in each part of a step.
     pub parts: BTreeMap<Part, f64>,
+}
+
+/// The Slurm job or the pod that had a GPU. What does not apply is empty.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub slurm_job: String,
+    pub pod: String,
+    pub pod_uid: String,
+    pub uid: u32,
+    pub user: String,
+}
+
+impl Owner {
+    pub fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let all = [
+            ("slurm_job", &self.slurm_job),
+            ("pod", &self.pod),
+            ("pod_uid", &self.pod_uid),
+            ("user", &self.user),
+        ];
+        all.into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| (name, value.as_str()))
+    }
 }
 
 impl Moment {

@@ -42,13 +42,30 @@ fn are_alike(a: &GpuReport, b: &GpuReport) -> bool {
         .iter()
         .zip(shares(b))
         .all(|(a, b)| (a - b).abs() <= ALIKE);
-    (a.verdict, a.method, &a.name, a.hang.is_some())
-        == (b.verdict, b.method, &b.name, b.hang.is_some())
+    (a.job, a.verdict, a.method, &a.name, a.hang.is_some())
+        == (b.job, b.verdict, b.method, &b.name, b.hang.is_some())
         && are_close
 }
 
-/// `GPU 3`, `GPUs 0-2,5`, `node1 GPUs 0-7` or `24 GPUs on 3 nodes`.
+/// With the job's name, if there are several.
 pub fn title(group: &[&GpuReport], report: &Report) -> String {
+    let (gpus, slurm_job) = (gpus(group, report), group[0].slurm_job.as_ref());
+    let names = slurm_job
+        .map(|id| format!("Slurm job {id}"))
+        .into_iter()
+        .chain(group[0].recording.clone());
+    match names
+        .filter(|_| report.jobs() > 1)
+        .collect::<Vec<_>>()
+        .join(", ")
+    {
+        none if none.is_empty() => gpus,
+        names => format!("{names}: {gpus}"),
+    }
+}
+
+/// `GPU 3`, `GPUs 0-2,5`, `node1 GPUs 0-7` or `24 GPUs on 3 nodes`.
+fn gpus(group: &[&GpuReport], report: &Report) -> String {
     let first = group[0];
     let mut hosts: Vec<_> = group.iter().map(|gpu| &gpu.host).collect();
     hosts.dedup();

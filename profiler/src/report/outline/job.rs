@@ -32,7 +32,12 @@ pub fn answer(report: &Report) -> Option<(Tone, String)> {
         .straggler
         .as_ref()
         .map(|late| straggler(late, report));
-    let nodes = report.nodes.len();
+    let (nodes, jobs) = (report.nodes.len(), report.jobs());
+    if jobs > 1 && late.is_none() {
+        let apart =
+            format!("These are {jobs} separate jobs or runs, so they are not compared as ranks");
+        return Some((Tone::Unsure, apart));
+    }
     let nobody = || {
         (nodes > 1).then(|| {
             (

@@ -38,7 +38,10 @@ pub struct Outline {
 
 impl Outline {
     pub fn of(report: &Report) -> Self {
-        let nodes = report.nodes.iter().filter(|_| report.nodes.len() > 1);
+        let nodes = report
+            .nodes
+            .iter()
+            .filter(|_| report.nodes.len() > 1 && report.jobs() == 1);
         let groups = groups::of(report).into_iter();
         Self {
             nothing_seen: report.gpus.is_empty().then(|| job::nothing_seen(report)),
@@ -64,7 +67,7 @@ fn section(group: &[&GpuReport], report: &Report) -> Section {
     let causes = gpu
         .causes
         .iter()
-        .filter(|_| gpu.verdict != Verdict::Healthy);
+        .filter(|_| gpu.verdict != Verdict::Healthy && !gpu.is_mostly_spinning());
     let (shown, small): (Vec<_>, Vec<_>) =
         causes.partition(|each| each.seconds >= SMALLEST_CAUSE * idle_s);
     let row = |name, seconds, evidence| CauseRow {
@@ -106,6 +109,9 @@ fn verdict(gpu: &GpuReport, report: &Report) -> (Tone, &'static str) {
         _ if gpu.hang.is_some() => (Tone::Bad, "hung"),
         Verdict::Healthy if gpu.collective_wait_s >= notes::NOTABLE_SPINNING * gpu.window_s => {
             (Tone::Unsure, "only looks busy")
+        }
+        Verdict::Starved(Cause::PeerWait) if gpu.is_mostly_spinning() => {
+            (Tone::Bad, "only looks busy: held up by another rank")
         }
         Verdict::Healthy => (Tone::Good, "healthy"),
         Verdict::Starved(cause @ (Cause::Unknown | Cause::DemandWait)) => {

@@ -28,7 +28,7 @@ pub const NOTABLE_SPINNING: f64 = 0.1;
 pub fn about(group: &[&GpuReport], report: &Report) -> Vec<Note> {
     let gpu = group[0];
     let needs_naming = report.gpus.len() > 1 || report.job.attached || gpu.processes.len() > 1;
-    let is_starved = gpu.verdict != Verdict::Healthy;
+    let is_starved = gpu.verdict != Verdict::Healthy && !gpu.is_mostly_spinning();
     let has_advice = is_starved && gpu.advice.iter().any(|each| !each.wont_help);
     let path = (is_starved && !gpu.path.is_empty()).then(|| gpu.path.join(" ← "));
     let clocks = [

@@ -112,7 +112,10 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=30, help="of training in each job")
     parser.add_argument("--keep", type=Path, help="keep the recordings and results.json here")
     parser.add_argument("--simulator", type=Path, help="folder of a simulated driver to use")
+    names = [case.name for case in CASES]
+    parser.add_argument("--case", choices=names, action="append", help="run only these")
     options = parser.parse_args()
+    chosen = [case for case in CASES if case.name in (options.case or names)]
 
     has_gpu = [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
     if not options.simulator and subprocess.run(has_gpu).returncode:
@@ -126,7 +129,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        results = [run_case(case, options, folder) for case in CASES]
+        results = [run_case(case, options, folder) for case in chosen]
         (folder / "results.json").write_text(json.dumps(results, indent=1))
 
     failed = [result["case"] for result in results if result["problems"]]

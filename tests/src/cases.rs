@@ -76,14 +76,14 @@ impl Case {
     }
 }
 
-/// One for each cause, and the decoys that are easiest to fall for.
+/// One for each cause that no other test plants, and the decoys that are easiest to fall for.
 #[rustfmt::skip]
-pub const QUICK: [&str; 22] = [
-    "throttled disk", "cold first epoch", "loose files on FUSE", "HTTP through a helper thread", "large cached reads",
-    "JPEGs, with a CPU to spare", "one slow sample in hundreds", "dozens of tiny tensors", "new workers every epoch",
-    "another tenant", "workers pinned to one CPU", "a container's CPU limit", "slow code in the trainer",
+pub const QUICK: [&str; 18] = [
+    "cold first epoch", "loose files on FUSE", "HTTP through a helper thread", "large cached reads",
+    "one slow sample in hundreds", "dozens of tiny tensors", "new workers every epoch",
+    "another tenant", "workers pinned to one CPU", "a container's CPU limit",
     "thousands of tiny kernels", "large uploads", "a side thread with the GIL", "garbage in a large heap",
-    "checkpoints in the foreground", "a log synced on every step", "no workers", "hidden reads",
+    "checkpoints in the foreground", "a log synced on every step", "hidden reads",
     "hidden decoding, and a spinning trainer",
 ];
 

@@ -1,18 +1,18 @@
-//! The recording of an imaginary node with 8 GPUs and 64 workers, as long as is wanted.
+//! The recording of an imaginary node with 8 GPUs, as long as is wanted.
 //!
 //! Each GPU takes five steps a second. A step waits for a batch of 32 files, which a worker reads from
 //! a disk and decodes, and then launches 200 kernels. Samples come at the recorder's own rates.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use crate::recording::{
-    Batch, Call, Change, Coverage, CpuSample, CudaCall, Disk, DiskRequest, End, File, GpuReadings,
-    KernelStack, Mount, Operation, Party, PythonFrame, PythonSample, PythonStack, Reading, State,
-    Target, TaskChange, Turn, Writer,
+    Affinity, Batch, Call, Change, Coverage, CpuIdleness, CpuSample, CudaCall, Disk, DiskRequest,
+    End, File, GpuReadings, KernelStack, Limits, Mount, Operation, Party, PythonFrame,
+    PythonSample, PythonStack, Reading, State, Target, TaskChange, Turn, Writer,
 };
 
 pub const GPUS: u32 = 8;
-const WORKERS: u32 = 8;
 const MILLISECOND: u64 = 1_000_000;
 const STEP: u64 = 200 * MILLISECOND;
 const STEPS_IN_A_SECOND: u64 = 5;
@@ -22,9 +22,68 @@ const FILES: u64 = 30_000;
 const STACKS: u32 = 500;
 const TICK: u64 = 10 * MILLISECOND;
 const READING: &str = "schedule io_schedule folio_wait_bit_common filemap_get_pages filemap_read vfs_read ksys_read do_syscall_64";
+const HELPER: u32 = 99;
 const DISK: u32 = 259 << 20;
-/// The workers' last batches reach this far back.
-const FIRST_STEP: u64 = 2 * WORKERS as u64;
+/// Half are on each NUMA node, as are the GPUs.
+pub const CPUS: u32 = 192;
+const SOCKETS: [[u64; 3]; 2] = [[!0, 0xffff_ffff, 0], [0, !0xffff_ffff, !0]];
+
+/// How it differs from a node whose 64 workers wait for a disk.
+#[derive(Default)]
+pub struct Shape {
+    /// A worker starts this many threads each second, one after another.
+    pub short_threads: u64,
+    /// A helper reads this many new files each second.
+    pub new_files: u64,
+    /// There are 128 workers, which wait for a CPU instead.
+    pub crowding: Option<Crowding>,
+}
+
+pub struct Crowding {
+    /// By GPU: the CPUs of its rank, and of the rank's cpuset.
+    pub mask: fn(u32) -> Range<u32>,
+    pub cpuset: fn(u32) -> Range<u32>,
+    /// Of each CPU that is in no mask.
+    pub idle_percent: u64,
+}
+
+impl Shape {
+    /// Of each GPU.
+    fn workers(&self) -> u32 {
+        if self.crowding.is_some() { 16 } else { 8 }
+    }
+}
+
+impl Crowding {
+    fn add_limits(&self, workers: u32, batch: &mut Batch) {
+        for (gpu, number) in
+            (0..GPUS).flat_map(|gpu| (0..=workers).map(move |number| (gpu, number)))
+        {
+            let tid = trainer_of(gpu) + number;
+            batch.affinities.push(Affinity {
+                tid,
+                time: 0,
+                cpus: (self.mask)(gpu).collect(),
+            });
+            batch.limits.push(Limits {
+                pid: tid,
+                cpuset: (self.cpuset)(gpu).collect(),
+                ..Limits::default()
+            });
+        }
+    }
+
+    fn idleness(&self, time: u64) -> CpuIdleness {
+        let is_free = |cpu| (0..GPUS).all(|gpu| !(self.mask)(gpu).contains(&cpu));
+        let idle_ms = |cpu| u64::from(is_free(cpu)) * self.idle_percent * time / MILLISECOND / 100;
+        CpuIdleness {
+            time,
+            cpus: (0..CPUS).collect(),
+            idle_ms: (0..CPUS).map(idle_ms).collect(),
+            ..CpuIdleness::default()
+        }
+    }
+}
 
 fn trainer_of(gpu: u32) -> u32 {
     100 * (gpu + 1)
@@ -46,15 +105,31 @@ fn wait_for(tid: u32, waker_id: u32, start: u64, running_ns: u64, blocked_ns: u6
     }
 }
 
+fn read_of(target_key: u64, wait: Turn) -> Turn {
+    Turn {
+        state: State::IoWait.into(),
+        operation: Operation::Read.into(),
+        target: Target::File.into(),
+        target_key,
+        bytes_fetched: 128 << 10,
+        last_disk: DISK,
+        stack: 1,
+        waker: Party::Interrupt.into(),
+        ..wait
+    }
+}
+
 struct Node {
+    shape: Shape,
     batch: Batch,
+    latest_file: u64,
     random: fastrand::Rng,
 }
 
 impl Node {
     fn add_step(&mut self, gpu: u32, step: u64) {
         let (trainer, start) = (trainer_of(gpu), step * STEP);
-        let worker = trainer + 1 + step as u32 % WORKERS;
+        let worker = trainer + 1 + step as u32 % self.shape.workers();
         let busy = STEP - self.random.u64(20 * MILLISECOND..100 * MILLISECOND);
         let call = |time, call: Call, function| CudaCall {
             tid: trainer,
@@ -101,13 +176,19 @@ impl Node {
             }],
             pids: vec![trainer],
             listed_at: start,
+            near_cpus: self
+                .shape
+                .crowding
+                .iter()
+                .flat_map(|_| SOCKETS[(gpu * 2 / GPUS) as usize])
+                .collect(),
             ..GpuReadings::default()
         });
     }
 
     /// A worker spends all the time between two of its batches on the second.
     fn add_batch(&mut self, worker: u32, trainer: u32, ready: u64) {
-        let length = u64::from(WORKERS) * STEP;
+        let length = u64::from(self.shape.workers()) * STEP;
         let slot = (length - MILLISECOND / 2) / READS;
         self.add_turn(wait_for(
             worker,
@@ -118,18 +199,26 @@ impl Node {
         ));
         for start in (1..=READS).rev().map(|left| ready - left * slot) {
             let running_ns = self.random.u64(slot / 8..slot / 2);
-            let target_key = self.random.u64(1..=FILES);
-            self.add_turn(Turn {
-                state: State::IoWait.into(),
-                operation: Operation::Read.into(),
-                target: Target::File.into(),
+            if self.shape.crowding.is_some() {
+                self.add_turn(Turn {
+                    tid: worker,
+                    pid: worker,
+                    start,
+                    running_ns,
+                    queued_ns: slot - running_ns,
+                    state: State::Preempted.into(),
+                    successor: Party::Job.into(),
+                    contender: Party::Job.into(),
+                    contender_id: trainer + 1 + (worker - trainer) % self.shape.workers(),
+                    ..Turn::default()
+                });
+                continue;
+            }
+            let target_key = self.latest_file - self.random.u64(..FILES);
+            self.add_turn(read_of(
                 target_key,
-                bytes_fetched: 128 << 10,
-                last_disk: DISK,
-                stack: 1,
-                waker: Party::Interrupt.into(),
-                ..wait_for(worker, 0, start, running_ns, slot - running_ns)
-            });
+                wait_for(worker, 0, start, running_ns, slot - running_ns),
+            ));
             self.batch.disk_requests.push(DiskRequest {
                 disk: DISK,
                 issued: start + running_ns,
@@ -154,7 +243,17 @@ impl Node {
     }
 }
 
-fn names() -> Batch {
+fn file(key: u64) -> File {
+    File {
+        key,
+        path: format!("/mnt/imagenet/train/n{:08}/image-{key}.jpeg", key % 1000),
+        mount: 1,
+        disk: DISK,
+        ..File::default()
+    }
+}
+
+fn names(workers: u32) -> Batch {
     let task = |trainer, number| TaskChange {
         change: Change::Fork.into(),
         tid: trainer + number,
@@ -168,13 +267,6 @@ fn names() -> Batch {
         .to_owned(),
         ..TaskChange::default()
     };
-    let file = |key| File {
-        key,
-        path: format!("/mnt/imagenet/train/n{:08}/image-{key}.jpeg", key % 1000),
-        mount: 1,
-        disk: DISK,
-        ..File::default()
-    };
     let frame = |id| PythonFrame {
         id,
         function: format!("function_{}", id % 50),
@@ -183,7 +275,7 @@ fn names() -> Batch {
     };
     Batch {
         tasks: (0..GPUS)
-            .flat_map(|gpu| (0..=WORKERS).map(move |number| task(trainer_of(gpu), number)))
+            .flat_map(|gpu| (0..=workers).map(move |number| task(trainer_of(gpu), number)))
             .collect(),
         files: (1..=FILES).map(file).collect(),
         mounts: vec![Mount {
@@ -213,19 +305,26 @@ fn names() -> Batch {
 
 /// Gives the number of records.
 pub fn write(sink: impl Write, seconds: u64) -> io::Result<usize> {
-    with_short_threads(sink, seconds, 0)
+    write_shaped(sink, seconds, Shape::default())
 }
 
-/// A worker starts this many threads each second, one after another.
-pub fn with_short_threads(sink: impl Write, seconds: u64, rate: u64) -> io::Result<usize> {
+pub fn write_shaped(sink: impl Write, seconds: u64, shape: Shape) -> io::Result<usize> {
     let mut writer = Writer::new(sink)?;
+    let (workers, rate, new_files) = (shape.workers(), shape.short_threads, shape.new_files);
     let mut node = Node {
-        batch: names(),
+        shape,
+        batch: names(workers),
+        latest_file: FILES,
         random: fastrand::Rng::with_seed(1),
     };
+    if let Some(crowding) = &node.shape.crowding {
+        crowding.add_limits(workers, &mut node.batch);
+    }
+    // The workers' last batches reach this far back.
+    let first_step = 2 * u64::from(workers);
     let mut records = 0;
     for second in 0..seconds {
-        let first = FIRST_STEP + second * STEPS_IN_A_SECOND;
+        let first = first_step + second * STEPS_IN_A_SECOND;
         for step in first..first + STEPS_IN_A_SECOND {
             (0..GPUS).for_each(|gpu| node.add_step(gpu, step));
         }
@@ -254,6 +353,21 @@ pub fn with_short_threads(sink: impl Write, seconds: u64, rate: u64) -> io::Resu
                 state: State::Exited.into(),
                 ..Turn::default()
             });
+        }
+        node.batch.cpu_idleness.extend(
+            node.shape
+                .crowding
+                .as_ref()
+                .map(|crowding| crowding.idleness(to)),
+        );
+        for number in 0..new_files {
+            node.latest_file += 1;
+            let (slot, key) = ((to - from) / new_files, node.latest_file);
+            node.batch.files.push(file(key));
+            node.batch.turns.push(read_of(
+                key,
+                wait_for(HELPER, 0, from + number * slot, slot / 2, slot / 2),
+            ));
         }
         node.batch.coverage.push(Coverage { from, to });
         node.batch

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::recording::{Batch, Chunks};
-use crate::{Background, Outcome, must_run, project_file, wait_for};
+use crate::{Background, Outcome, must_run, peak_megabytes, project_file, wait_for};
 
 pub(crate) const HOW_TO_RUN: &str = "run the tests with `cargo xtask test`";
 
@@ -272,12 +272,25 @@ impl Rig {
         serde_json::from_str(&json).unwrap()
     }
 
+    /// The report that ends `run`, and the most megabytes that making it took.
+    pub fn closing_report(&self) -> (Value, f64) {
+        let mut closing = self.command("sh");
+        closing
+            .args(["-c", "exec $0 closing-report <job.whyidle >report.json"])
+            .arg(Self::program());
+        let megabytes = peak_megabytes(&mut closing);
+        (
+            serde_json::from_slice(&std::fs::read(self.path("report.json")).unwrap()).unwrap(),
+            megabytes,
+        )
+    }
+
     pub fn records(&self) -> Batch {
         let file = std::fs::File::open(self.path("job.whyidle")).unwrap();
         let mut all = Batch::default();
-        Chunks::open(file)
-            .unwrap()
-            .for_each(|chunk| all.append(chunk));
+        for chunk in Chunks::open(file).unwrap() {
+            all.append(chunk);
+        }
         all
     }
 

@@ -41,9 +41,12 @@ def is_followed(address: int) -> bool:
 
 print(ctypes.CDLL(sys.argv[1]).cudaGetDeviceCount(ctypes.byref(c_int())))
 time.sleep(0.3)
-for function in filter(is_followed, kept_words()):
-    # Some of NVIDIA's functions crash on made-up arguments, so each gets a process of its own.
-    if os.fork() == 0:
-        ctypes.CFUNCTYPE(c_int, *[c_void_p] * 11)(function)((c_size_t * 64)(), *[None] * 10)
-        os._exit(0)
-    os.wait()
+is_preloaded = "whyidle" in os.environ.get("LD_PRELOAD", "")
+for address in filter(is_followed, kept_words()):
+    # A wrapper has no name to choose it by, and some functions crash on made-up arguments.
+    if not is_preloaded or os.fork() == 0:
+        ctypes.CFUNCTYPE(c_int, *[c_void_p] * 11)(address)((c_size_t * 64)(), *[None] * 10)
+        if is_preloaded:
+            os._exit(0)
+    else:
+        os.wait()

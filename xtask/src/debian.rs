@@ -31,6 +31,16 @@ pub fn install(shell: &Shell, package: &str) -> Result<()> {
 
 /// Unpacks packages and what they depend on, without running any of their scripts.
 pub fn unpack(shell: &Shell, name: &str, release: &str, packages: &str) -> Result<PathBuf> {
+    unpack_for(shell, "amd64", name, release, packages)
+}
+
+pub fn unpack_for(
+    shell: &Shell,
+    architecture: &str,
+    name: &str,
+    release: &str,
+    packages: &str,
+) -> Result<PathBuf> {
     let root = tools().join(format!("debian-{name}"));
     let complete = tools().join(format!("debian-{name}.complete"));
     if shell.read_file(&complete).ok().as_deref() != Some(packages) {
@@ -45,6 +55,7 @@ pub fn unpack(shell: &Shell, name: &str, release: &str, packages: &str) -> Resul
                 "mmdebstrap",
                 "--quiet",
                 "--variant=extract",
+                &format!("--architectures={architecture}"),
                 &format!("--include={packages}"),
                 release,
             ])

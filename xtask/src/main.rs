@@ -50,9 +50,17 @@ enum Task {
     Vm {
         /// Run only the tests whose names contain this
         filter: Option<String>,
-        /// 6.1 or 6.12 [default: both]
+        /// 5.10, 6.1, 6.12 or 6.12-aarch64 [default: all]
         #[arg(long)]
         kernel: Option<String>,
+    },
+    /// Profile the real programs over and over in a virtual machine, and check what its kernel is left with
+    Soak {
+        #[arg(long, default_value_t = 30)]
+        runs: u32,
+        /// 6.1 or 6.12
+        #[arg(long, default_value = "6.12")]
+        kernel: String,
     },
 }
 
@@ -64,6 +72,7 @@ fn main() -> Result<()> {
         Task::Ebpf { check: true } => ebpf::check(&shell),
         Task::Bench(which) => bench::run(&shell, which),
         Task::Vm { filter, kernel } => vm::run(&shell, kernel.as_deref(), filter.as_deref()),
+        Task::Soak { runs, kernel } => vm::soak(&shell, &kernel, runs),
         Task::Dist => dist::run(&shell),
         Task::Lint => lint::run(&shell),
         Task::Test { filter } => test::run(&shell, filter.as_deref()),

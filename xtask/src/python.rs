@@ -9,7 +9,13 @@ use crate::{debian, is_on_path, tools};
 
 const PACKAGES: [&str; 4] = ["numpy", "pillow", "ruff", "mypy"];
 /// Other people's readers of what whyidle writes.
-const READERS: [&str; 4] = ["fastjsonschema", "perfetto", "ipykernel", "tensorboard"];
+const READERS: [&str; 5] = [
+    "fastjsonschema",
+    "perfetto",
+    "playwright",
+    "ipykernel",
+    "tensorboard",
+];
 
 /// The interpreter of a complete environment. `WHYIDLE_TEST_PYTHON` names one of your own.
 pub fn interpreter(shell: &Shell) -> Result<PathBuf> {

@@ -10,33 +10,63 @@ use crate::{
     build, ebpf, install, nvidia, python, root_command, side_by_side, training, vm, wheel,
 };
 
+/// Modules of the end-to-end tests that leave a CPU free, and whose results don't depend on its staying so.
+const UNDEMANDING: [&str; 13] = [
+    "attach::",
+    "big_node::",
+    "containers::",
+    "driver::",
+    "faults::",
+    "fuzz::",
+    "job::",
+    "money::",
+    "parts::",
+    "privileges::",
+    "replays::",
+    "shared_node::",
+    "traces::",
+];
+
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     let prepare = |shell: &Shell| {
-        if filter.is_none() {
-            vm::fetch(shell)?;
-            ebpf::check(shell)?;
-        }
         training::install(shell)?;
         nvidia::setting(shell)?;
         fetch_for_end_to_end(shell)
     };
-    let (prometheus, tests) = side_by_side(prepare, || {
-        cmd!(
-            shell,
-            "cargo test --locked --package whyidle --package xtask -- {filter...}"
-        )
-        .run()?;
-        build::executable(shell, "end_to_end", "dev")
-    })?;
-    if filter.is_none() {
-        wheel::check(shell)?;
+    let (prometheus, tests) =
+        side_by_side(prepare, || build::executable(shell, "end_to_end", "dev"))?;
+    let end_to_end = |filters: &[&str]| end_to_end(shell, &tests, &prometheus, filters);
+    if let Some(filter) = filter {
+        unit_tests(shell, Some(filter))?;
+        return end_to_end(&[filter]);
     }
-    end_to_end(shell, &tests, &prometheus, filter)?;
-    if filter.is_none() {
-        vm::run(shell, None, None)?;
-        install::check(shell)?;
-    }
-    Ok(())
+    let meanwhile = |shell: &Shell| {
+        use_only_idle_cpus(shell)?;
+        unit_tests(shell, None)?;
+        ebpf::check(shell)?;
+        vm::fetch(shell)?;
+        build::check_aarch64(shell)
+    };
+    side_by_side(meanwhile, || end_to_end(&UNDEMANDING))?;
+    end_to_end(&UNDEMANDING.map(|module| ["--skip", module]).concat())?;
+    wheel::check(shell)?;
+    vm::run_routine(shell)?;
+    install::check(shell)
+}
+
+/// For this thread, and whatever it starts.
+fn use_only_idle_cpus(shell: &Shell) -> Result<()> {
+    let own = std::fs::read_link("/proc/thread-self")?;
+    let thread = own.file_name().unwrap_or_default();
+    Ok(cmd!(shell, "chrt --idle --pid 0 {thread}").run()?)
+}
+
+fn unit_tests(shell: &Shell, filter: Option<&str>) -> Result<()> {
+    Ok(cmd!(
+        shell,
+        "cargo test --locked --package whyidle --package xtask -- {filter...}"
+    )
+    .run()?)
 }
 
 pub fn install_browser(shell: &Shell) -> Result<()> {
@@ -57,7 +87,7 @@ fn fetch_for_end_to_end(shell: &Shell) -> Result<PathBuf> {
     Ok(unpack(shell, "prometheus", "bookworm", "prometheus")?.join("usr/bin"))
 }
 
-fn end_to_end(shell: &Shell, tests: &Path, prometheus: &Path, filter: Option<&str>) -> Result<()> {
+fn end_to_end(shell: &Shell, tests: &Path, prometheus: &Path, filters: &[&str]) -> Result<()> {
     // One job at a time: they would otherwise starve each other.
     root_command(shell)
         .arg(python::setting(shell)?)
@@ -66,7 +96,7 @@ fn end_to_end(shell: &Shell, tests: &Path, prometheus: &Path, filter: Option<&st
         .arg(format!("WHYIDLE_TEST_PROMETHEUS={}", prometheus.display()))
         .arg(tests)
         .arg("--test-threads=1")
-        .args(filter)
+        .args(filters)
         .run()?;
     Ok(())
 }

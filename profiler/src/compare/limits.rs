@@ -130,7 +130,14 @@ fn check_cause(run: &Report, gpu: &GpuReport, selector: Selector, limit: f64) ->
             .iter()
             .filter(move |each| selector.covers(each.cause))
     };
-    let share_of = |selector| of(selector).fold(0.0, |sum, each| sum + each.seconds) / gpu.window_s;
+    let share_of = |selector: Selector| {
+        let spinning = if selector.covers(Cause::PeerWait) {
+            gpu.collective_wait_s
+        } else {
+            0.0
+        };
+        of(selector).fold(spinning, |sum, each| sum + each.seconds) / gpu.window_s
+    };
     let (share, unknown) = (share_of(selector), Selector(Cause::Unknown.name()));
     let stated = format!("{} of the window, limit {}", points(share), points(limit));
     let family = selector.family();
@@ -154,6 +161,7 @@ fn check_cause(run: &Report, gpu: &GpuReport, selector: Selector, limit: f64) ->
             Outcome::Fail,
             format!("{stated}. {}", describe(largest, gpu)),
         ),
+        None if share > limit => (Outcome::Fail, format!("{stated}, spinning in collectives")),
         // A sliver of unknown time is in every run.
         _ if selector.0 != unknown.0 && share + share_of(unknown) > limit + 0.005 => (
             Outcome::CannotTell,

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::carried::Carried;
 use super::excerpt::Excerpt;
+use super::many_files::ManyFiles;
 use super::part::Part;
 use super::reader::Source;
 use super::records::{Batch, Coverage, End, OffPeriod, Start, TaskChange};
@@ -34,6 +35,7 @@ pub struct Cutter {
     wanted: Part,
     is_short_of_memory: bool,
     short_threads: ShortThreads,
+    many_files: ManyFiles,
     /// In order: stretches whose turns and disk requests are not wanted.
     left_out: Vec<Range<u64>>,
     lasting: Batch,
@@ -167,6 +169,7 @@ impl Cutter {
         if self.short_threads.merge(&mut chunk) {
             self.warn(&format!("the job started more than {} short-lived threads and processes, so later ones with the same name and parent count as one", ShortThreads::MOST_APART));
         }
+        self.many_files.merge(&mut chunk);
         let mut fleeting = chunk.take_fleeting();
         self.thin_out(&mut fleeting);
         let readings = fleeting.gpus.len();

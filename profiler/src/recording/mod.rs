@@ -5,6 +5,7 @@ mod chunk;
 mod cutter;
 mod delay;
 mod excerpt;
+mod many_files;
 mod part;
 mod reader;
 mod recent_marks;

@@ -103,12 +103,14 @@ fn longest(mut landmarks: Vec<Landmark>) -> Vec<Landmark> {
     landmarks
 }
 
+type ByProcess = BTreeMap<u32, Vec<Landmark>>;
+
 /// The recording's start on its own clock and on the wall's, and each process's landmarks by name and length.
 fn landmarks(
     trace: &Trace,
     chunks: impl Iterator<Item = Batch>,
     shortest_silence: u64,
-) -> (Option<(u64, i64)>, BTreeMap<u32, Vec<Landmark>>) {
+) -> (Option<(u64, i64)>, ByProcess) {
     let (mut start, mut found) = (None, BTreeMap::<_, Vec<_>>::new());
     let mut last_launches: HashMap<u32, u64> = HashMap::new();
     for mut chunk in chunks {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::time::Instant;
 
+use whyidle_tests::generated::Shape;
 use whyidle_tests::{Headline, Rig, generated, generated_trace, peak_megabytes};
 
 use crate::{Section, headline};
@@ -49,7 +50,27 @@ pub fn measure() -> Section {
     Section {
         rows: rows
             .into_iter()
-            .chain([of_trace(&rig), of_short_threads(&rig)])
+            .chain([
+                of_trace(&rig),
+                of_closing(
+                    &rig,
+                    "2.55 million short threads",
+                    255,
+                    Shape {
+                        short_threads: 10_000,
+                        ..Shape::default()
+                    },
+                ),
+                of_closing(
+                    &rig,
+                    "ten million files",
+                    1000,
+                    Shape {
+                        new_files: 10_000,
+                        ..Shape::default()
+                    },
+                ),
+            ])
             .collect(),
         details: String::new(),
     }
@@ -73,16 +94,16 @@ fn of_trace(rig: &Rig) -> Headline {
     )
 }
 
-fn of_short_threads(rig: &Rig) -> Headline {
-    generated::with_short_threads(File::create(rig.path("job.whyidle")).unwrap(), 255, 10_000)
-        .unwrap();
-    let mut closing = rig.command("sh");
-    closing
-        .args(["-c", "exec $0 closing-report <job.whyidle >report.json"])
-        .arg(Rig::program());
-    let memory = peak_megabytes(&mut closing);
+fn of_closing(rig: &Rig, what: &str, seconds: u64, shape: Shape) -> Headline {
+    generated::write_shaped(
+        File::create(rig.path("job.whyidle")).unwrap(),
+        seconds,
+        shape,
+    )
+    .unwrap();
+    let (_, memory) = rig.closing_report();
     headline(
-        "The closing report after 2.55 million short threads, generated",
+        &format!("The closing report after {what}, generated"),
         "200 MB",
         &format!("{memory:.0} MB"),
         memory <= 200.0,

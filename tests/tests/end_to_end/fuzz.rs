@@ -118,7 +118,8 @@ fn recordings_with_absurd_numbers_are_reported() {
         match random.u8(..6) {
             0 => random.shuffle(&mut chunks),
             1 => chunks.retain(|_| random.bool()),
-            2 => chunks.extend(chunks.clone()),
+            // With a second start, it would be refused as two recordings.
+            2 => chunks.extend_from_within(1..),
             _ => {}
         }
         assert_survives(

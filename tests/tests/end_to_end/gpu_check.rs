@@ -25,7 +25,18 @@ fn it_passes_on_the_simulator() {
     check
         .arg(folder().join("check.py"))
         .arg(Rig::program())
-        .args(["--seconds", "3", "--keep", "kept", "--simulator", "driver"]);
+        .args([
+            "--seconds",
+            "3",
+            "--keep",
+            "kept",
+            "--simulator",
+            "driver",
+            "--case",
+            "starved",
+            "--case",
+            "healthy",
+        ]);
     let output = check.output().unwrap();
     let printed = whyidle_tests::stdout_of(&output);
     assert!(output.status.success(), "{printed}{}", stderr_of(&output));

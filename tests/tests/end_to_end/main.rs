@@ -1,6 +1,7 @@
 //! The built binary, with real probes, on real jobs. They need root: run `cargo xtask test`.
 
 mod attach;
+mod big_node;
 mod commands;
 mod containers;
 mod cost;

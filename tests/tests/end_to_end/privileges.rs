@@ -1,10 +1,11 @@
 //! Only the collector is root. These use the real sudo, with rules of their own in a private
 //! mount namespace.
 
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::Output;
+use std::process::{Output, Stdio};
 
-use whyidle_tests::{Rig, must_run, stderr_of, stdout_of};
+use whyidle_tests::{Rig, must_run, python, stderr_of, stdout_of};
 
 const NOBODY: u32 = 65534;
 const MAY_SUDO: &str =
@@ -285,4 +286,63 @@ fn the_collector_keeps_few_capabilities_and_a_set_user_id_program_its_secrets() 
             .count()
             <= 1
     );
+}
+
+#[test]
+fn the_collector_refuses_a_recorder_of_another_user() {
+    const RECORDER: &str = "import socket, sys
+listener = socket.socket(socket.AF_UNIX)
+listener.bind('\\0' + sys.argv[1])
+listener.listen()
+print(flush=True)
+sys.stdout.buffer.write(listener.accept()[0].recv(4096))";
+    let (rig, name) = (
+        Rig::default(),
+        format!("whyidle-test-{}", std::process::id()),
+    );
+    let mut recorder = rig.command(python());
+    let mut recorder = recorder
+        .args(["-c", RECORDER, &name])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    recorder
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0])
+        .unwrap();
+    let collector = rig
+        .whyidle(&["collector", &name])
+        .env("SUDO_UID", NOBODY.to_string())
+        .output()
+        .unwrap();
+    let said = stdout_of(&recorder.wait_with_output().unwrap()) + &stderr_of(&collector);
+    assert!(said.contains("belongs to another user"), "{said}");
+}
+
+#[test]
+fn a_program_that_is_rewritten_in_place_gets_its_new_names() {
+    let rig = Rig::default();
+    for name in ["before", "afters"] {
+        let source = format!("#include <time.h>\nvoid {name}() {{ for (volatile int spin = 0; spin < 1000000; spin++); }}
+            int main() {{ while (clock() < CLOCKS_PER_SEC) {name}(); }}");
+        std::fs::write(rig.path("program.c"), source).unwrap();
+        must_run(rig.command("cc").args(["program.c", "-o", name]));
+    }
+    must_run(
+        rig.whyidle(&["run", "-o", "job.whyidle", "--device=cpu", "--"])
+            .args([
+                "sh",
+                "-c",
+                "cp before program; ./program; cat afters >program; ./program",
+            ]),
+    );
+    let symbols = rig.records().native_symbols;
+    for name in ["before", "afters"] {
+        assert!(
+            symbols.iter().any(|symbol| symbol.name == name),
+            "{name}: {symbols:?}"
+        );
+    }
 }

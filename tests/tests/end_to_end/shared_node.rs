@@ -5,10 +5,10 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use whyidle_tests::{
-    Background, Rig, generated, must_run, peak_megabytes, project_file, python, signal, stderr_of,
-    wait_for, workload,
+    Background, Rig, generated, must_run, project_file, python, signal, stderr_of, wait_for,
+    workload,
 };
 
 #[test]
@@ -83,15 +83,12 @@ fn the_jobs_status_outlives_its_report() {
 #[test]
 fn the_closing_report_on_very_many_short_threads_stays_small() {
     let rig = Rig::default();
-    generated::with_short_threads(File::create(rig.path("job.whyidle")).unwrap(), 30, 10_000)
-        .unwrap();
-    let mut closing = rig.command("sh");
-    closing
-        .args(["-c", "exec $0 closing-report <job.whyidle >report.json"])
-        .arg(Rig::program());
-    let megabytes = peak_megabytes(&mut closing);
-    let report: Value =
-        serde_json::from_slice(&std::fs::read(rig.path("report.json")).unwrap()).unwrap();
+    let shape = generated::Shape {
+        short_threads: 10_000,
+        ..Default::default()
+    };
+    generated::write_shaped(File::create(rig.path("job.whyidle")).unwrap(), 30, shape).unwrap();
+    let (report, megabytes) = rig.closing_report();
     assert!(megabytes < 200.0, "{megabytes} MB");
     assert_eq!(report["gpus"][0]["verdict"], "storage.disk");
     assert!(

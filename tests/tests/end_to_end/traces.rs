@@ -95,7 +95,7 @@ fn ranks_the_gate_the_diff_and_the_page_take_traces() {
     let ranks: Vec<_> = ranks
         .map(|gpu| json!([gpu["processes"][0]["rank"], gpu["family"]]))
         .collect();
-    assert_eq!(ranks, [json!([0, "healthy"]), json!([1, "pipeline"])]);
+    assert_eq!(ranks, [json!([0, "peer"]), json!([1, "pipeline"])]);
     for (arguments, status) in [
         ("0.json", 0),
         ("1.json", 1),

@@ -1,13 +1,13 @@
 //! `watch`, with a real Prometheus and a real terminal.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use serde_json::Value;
-use whyidle_tests::{Background, Rig, must_run, project_file, signal, wait_for};
+use whyidle_tests::{Background, Rig, get, must_run, project_file, signal, wait_for};
 
 fn prometheus_program(name: &str) -> PathBuf {
     let folder =
@@ -20,13 +20,6 @@ fn free_address() -> SocketAddr {
         .unwrap()
         .local_addr()
         .unwrap()
-}
-
-fn get(address: SocketAddr, path: &str) -> Option<String> {
-    let (mut server, mut answer) = (TcpStream::connect(address).ok()?, String::new());
-    write!(server, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
-    server.read_to_string(&mut answer).ok()?;
-    Some(answer.split_once("\r\n\r\n")?.1.to_owned())
 }
 
 fn value(metrics: &str, series: &str) -> f64 {

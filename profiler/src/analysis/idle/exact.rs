@@ -45,15 +45,15 @@ pub fn estimate(stepped: &Stepped) -> Option<Idle> {
     };
     let mut launches: Vec<_> = kernels.iter().map(|kernel| thread_of(kernel)).collect();
     launches.sort_unstable();
-    let mut found = Gaps {
+    let mut gaps = Gaps {
         copies: Span::union(copies.into_iter().map(span_of)),
         launches,
         window,
-        gaps: Vec::new(),
+        found: Vec::new(),
     };
     let mut busy_until = window.start;
     for kernel in kernels {
-        found.add(
+        gaps.add(
             Span::new(busy_until, time(kernel.start)),
             kernel,
             thread_of(kernel).1,
@@ -61,9 +61,9 @@ pub fn estimate(stepped: &Stepped) -> Option<Idle> {
         busy_until = busy_until.max(span_of(kernel).end);
     }
     let rest = Span::new(busy_until, window.end.min(timeline.extent.end));
-    Gap::new(rest, stepped.trainer).append_to(&mut found.gaps);
+    Gap::new(rest, stepped.trainer).append_to(&mut gaps.found);
     Some(Idle {
-        gaps: found.gaps,
+        gaps: gaps.found,
         ..Idle::of(Method::Trace, window)
     })
 }
@@ -76,7 +76,7 @@ struct Gaps {
     copies: Vec<Span>,
     launches: Vec<(Nanos, ThreadId)>,
     window: Span,
-    gaps: Vec<Gap>,
+    found: Vec<Gap>,
 }
 
 impl Gaps {
@@ -130,6 +130,6 @@ impl Gaps {
 
     fn push(&mut self, gap: Gap) {
         let span = gap.span.clip(self.window);
-        Gap { span, ..gap }.append_to(&mut self.gaps);
+        Gap { span, ..gap }.append_to(&mut self.found);
     }
 }

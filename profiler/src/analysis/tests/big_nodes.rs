@@ -21,7 +21,7 @@ fn verdict(mask: Range<u32>, cpuset: Range<u32>, idle_percent: u64) -> Verdict {
         script.step(ms(20), true);
     }
     let mut records = script.finish();
-    let (time, cpus) = (START, Vec::from_iter(mask.clone()));
+    let (time, cpus) = (START, mask.clone().collect());
     records.affinities.push(Affinity {
         tid: WORKER,
         time,

@@ -1,48 +1,14 @@
-//! What only a virtual machine can host. They change the whole machine: run `cargo xtask vm`.
-//!
-//! Emulation makes every instruction slow, so steps are long and few.
+//! Limits, swap, disks and NFS.
 
 use whyidle_tests::Setting::{CpuQuota, ThrottledDisk};
 use whyidle_tests::{Cgroup, Outcome, Rig, Setting, must_run};
 
-const PACE: &str = "--step-ms 100 --kernels 5 --seconds 4";
-
-fn rig() -> Rig {
-    let is_guest = std::fs::exists("/modules/order").unwrap();
-    assert!(is_guest, "run these with `cargo xtask vm`");
-    // Placing the probes is slow too, and launches before that would count only in the truth.
-    Rig::with_driver("blocking-waits,slow-start")
-}
-
-fn shell(rig: &Rig, script: &str) {
-    must_run(rig.command("sh").args(["-ec", script]));
-}
-
-fn train(rig: &Rig, flags: &str) -> Outcome {
-    rig.train_lightly(&format!("{PACE} {flags}"))
-}
+use crate::{PACE, rig, shell, train};
 
 fn train_in(setting: Setting, flags: &str) -> Outcome {
     let rig = rig();
     let (more_flags, _parts) = setting.build(&rig);
     train(&rig, &format!("{flags} {more_flags}"))
-}
-
-#[test]
-fn attaching_to_a_loader_that_waits_and_computes() {
-    let rig = rig();
-    let _job = rig.start_job(&format!(
-        "{PACE} --seconds 120 --load sleep:120,compute:180"
-    ));
-    must_run(&mut rig.attach(&["-d", "12s"]));
-    let outcome = rig.outcome(0);
-    outcome.assert_verdict("pipeline.preprocess");
-    assert!((outcome.share("pipeline.wait") - 0.4).abs() < 0.15);
-    assert_eq!(
-        outcome.evidence("pipeline.preprocess")["functions"][0]["function"],
-        "compute"
-    );
-    assert_eq!(outcome.report["capture"]["warnings"], serde_json::json!([]));
 }
 
 #[test]

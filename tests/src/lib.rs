@@ -3,7 +3,6 @@
 //! This is test support, so a failure to set something up is a panic with the reason.
 
 mod background;
-mod browser;
 pub mod cases;
 mod cgroup;
 mod disk;
@@ -21,7 +20,6 @@ mod setting;
 pub mod training;
 
 pub use background::{Background, signal, wait_for};
-pub use browser::in_browser;
 pub use cgroup::Cgroup;
 pub use footprint::{Footprint, collector_of, peak_megabytes};
 pub use http::get;

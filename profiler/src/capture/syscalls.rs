@@ -3,7 +3,7 @@
 use libc::c_long;
 
 use super::wire::SYSCALL_COUNT;
-use super::wire::arguments::{DESCRIPTOR, EPOLL, FUTEX, PATH, POLL, PPOLL, SELECT};
+use super::wire::arguments::{DESCRIPTOR, EPOLL, FUTEX, PATH, PPOLL, SELECT};
 use crate::recording::Operation;
 
 const UNREAD: u8 = 0;
@@ -57,7 +57,7 @@ const OLDER_SYSCALLS: &[(Operation, u8, &[c_long])] = {
         (Operation::Sync, DESCRIPTOR, &[SYS_sync_file_range]),
         (Operation::Other, DESCRIPTOR, &[SYS_fadvise64]),
         (Operation::Lookup, PATH, &[SYS_open, SYS_stat, SYS_lstat, SYS_access, SYS_readlink]),
-        (Operation::Poll, POLL, &[SYS_poll]),
+        (Operation::Poll, super::wire::arguments::POLL, &[SYS_poll]),
         (Operation::Poll, SELECT, &[SYS_select]),
         (Operation::Poll, EPOLL, &[SYS_epoll_wait]),
     ]

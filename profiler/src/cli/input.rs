@@ -14,7 +14,7 @@ use crate::recording::{
     Chunks, Cutter, Excerpt, Part, Source, StepHints, USUAL_EXCERPT_BYTES, is_recording,
 };
 use crate::report::picture::{Grain, Picture};
-use crate::report::{self, Report, analyse};
+use crate::report::{self, Report, analyse, analyse_and_stream};
 use crate::trace::{self, Aligned, Beside, Records, Trace};
 
 /// Far more than the report on a whole cluster.
@@ -36,6 +36,8 @@ pub enum Kind {
 pub struct Reading<'a> {
     /// Of the picture, if one is wanted.
     pub grain: Option<Grain>,
+    /// It gets an exact picture of each excerpt.
+    pub sink: Option<&'a dyn Fn(Picture)>,
     /// They overrule the recording's own.
     pub hints: StepHints,
     pub part: Part,
@@ -131,7 +133,10 @@ impl<'a> Input<'a> {
 
     fn analyse(self, reading: &Reading) -> Result<(Report, Option<Picture>)> {
         self.excerpts(reading, |next: &mut dyn FnMut() -> Excerpt| {
-            analyse(next, reading.grain)
+            match reading.sink {
+                Some(sink) => (analyse_and_stream(next, sink), None),
+                None => analyse(next, reading.grain),
+            }
         })
     }
 }

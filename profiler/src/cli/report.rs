@@ -1,7 +1,8 @@
 //! `whyidle report`
 
+use std::cell::RefCell;
 use std::collections::HashSet;
-use std::io::{IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +12,8 @@ use super::input::{self, Kind, Reading};
 use super::{assumptions, files, part, step_hints};
 use crate::output::{self, Format};
 use crate::recording::Part;
+use crate::report::Report;
+use crate::report::picture::Picture;
 use crate::trace::Aligned;
 
 #[derive(clap::Args)]
@@ -37,7 +40,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let by_ending = || Format::from_str(output?.extension()?.to_str()?, true).ok();
     let format = arguments.format.or_else(by_ending).unwrap_or(Format::Text);
     let is_to_terminal =
-        output.is_none_or(|path| path == Path::new("-")) && std::io::stdout().is_terminal();
+        output.is_none_or(|path| path == Path::new("-")) && io::stdout().is_terminal();
     ensure!(
         format != Format::Perfetto || !is_to_terminal,
         "a Perfetto trace is binary; write it to a file with -o"
@@ -46,6 +49,51 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let inputs: Vec<_> = paths.iter().map(PathBuf::as_path).collect();
     output.map_or(Ok(()), |path| files::check_output(path, &inputs))?;
 
+    if format == Format::Perfetto {
+        return export(arguments, inputs);
+    }
+    let (report, pictures) = read(arguments, inputs, format, None)?;
+    files::write(output, format == Format::Text, |out| {
+        output::write(&report, &pictures, format, out)
+    })?;
+    if let Some(path) = output.filter(|path| path.extension().is_some())
+        && arguments.format.or_else(by_ending).is_none()
+        && path.extension() != Some("txt".as_ref())
+    {
+        let name = output::plain(&path.to_string_lossy());
+        let _ = writeln!(
+            io::stderr(),
+            "whyidle: wrote {name} as text, since its ending names no format. Choose another with --format"
+        );
+    }
+    Ok(())
+}
+
+/// Through a temporary file, so that a refusal half-way leaves the output as it was.
+fn export(arguments: &Arguments, inputs: Vec<&Path>) -> Result<()> {
+    const REMEDY: &str =
+        "cannot write a temporary file. Set TMPDIR to a folder with room for the trace";
+    let mut file = tempfile::tempfile().context(REMEDY)?;
+    let trace = RefCell::new(output::Perfetto::new(BufWriter::new(&file)));
+    read(
+        arguments,
+        inputs,
+        Format::Perfetto,
+        Some(&|picture| trace.borrow_mut().add(&picture)),
+    )?;
+    trace.into_inner().finish().context(REMEDY)?;
+    file.rewind()?;
+    files::write(arguments.output.as_deref(), false, |out| {
+        io::copy(&mut file, out).map(drop)
+    })
+}
+
+fn read(
+    arguments: &Arguments,
+    inputs: Vec<&Path>,
+    format: Format,
+    sink: Option<&dyn Fn(Picture)>,
+) -> Result<(Report, Vec<Picture>)> {
     let (mut traces, mut own): (Vec<_>, Vec<_>) = inputs
         .into_iter()
         .partition(|path| input::kind_of(path) == Some(Kind::Trace));
@@ -58,8 +106,15 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     );
     let (mut reports, mut pictures) = (Vec::new(), Vec::new());
     for (path, traces) in own.iter().zip(align(&traces, &own)?) {
+        let recording = (own.len() > 1).then(|| path.to_string_lossy().into_owned());
+        let name = |picture| Picture {
+            recording: recording.clone(),
+            ..picture
+        };
+        let named = sink.map(|sink| move |picture| sink(name(picture)));
         let reading = Reading {
             grain: format.grain(own.len()),
+            sink: named.as_ref().map(|named| named as _),
             hints: arguments.steps.hints(),
             part: Part {
                 from: traces.iter().filter_map(|trace| trace.part.from).min(),
@@ -73,28 +128,15 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         } else {
             input::analyse_file(path, &reading)?
         };
-        if own.len() > 1 {
-            report.name_recording(&path.to_string_lossy());
+        if let Some(recording) = &recording {
+            report.name_recording(recording);
         }
         reports.push(report);
-        pictures.extend(picture);
+        pictures.extend(picture.map(name));
     }
     let mut report = reports.remove(0).combine(reports);
     arguments.assumptions.assumptions().apply(&mut report);
-    files::write(output, format == Format::Text, |out| {
-        output::write(&report, &pictures, format, out)
-    })?;
-    if let Some(path) = output.filter(|path| path.extension().is_some())
-        && arguments.format.or_else(by_ending).is_none()
-        && path.extension() != Some("txt".as_ref())
-    {
-        let name = output::plain(&path.to_string_lossy());
-        let _ = writeln!(
-            std::io::stderr(),
-            "whyidle: wrote {name} as text, since its ending names no format. Choose another with --format"
-        );
-    }
-    Ok(())
+    Ok((report, pictures))
 }
 
 /// A folder stands for its traces. A file that is named twice, as by two patterns, counts once.

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::evaluation::{self, EvaluationChange};
 use super::figures::{by_rank, training_share};
+use super::functions::{self, FunctionChange};
 use super::measure::Measure;
 use super::soundness::{bad_ending, flaw};
 use super::{likeness, machine};
@@ -45,6 +46,8 @@ pub struct GpuChange {
     pub idle_share: Measure,
     /// In seconds a step if there is a `step`, otherwise in shares of the window. Most grown first.
     pub causes: Vec<CauseChange>,
+    /// The idle time under each, in the unit of `causes`. Most grown first.
+    pub functions: Vec<FunctionChange>,
     /// Of the window, before and after.
     #[serde(skip)]
     pub stolen_shares: [f64; 2],
@@ -70,6 +73,8 @@ pub struct PartChange {
     pub part: Part,
     pub before: f64,
     pub after: f64,
+    /// The GPU's idle time in it, before and after.
+    pub idle: [f64; 2],
 }
 
 #[derive(Serialize)]
@@ -133,7 +138,15 @@ fn compare_gpu(base: &GpuReport, new: &GpuReport, label: String) -> GpuChange {
         let steps = gpu.steps.as_ref()?;
         Some(steps.samples_per_step? as f64 / steps.settled_mean_s)
     };
+    let unit = |gpu: &GpuReport, scale: Option<f64>| match scale.zip(gpu.steps.as_ref()) {
+        Some((scale, steps)) => scale / steps.times.count.max(1) as f64,
+        None => gpu.share(1.0),
+    };
     GpuChange {
+        functions: functions::compare(
+            (base, unit(base, scale.and(Some(1.0)))),
+            (new, unit(new, scale)),
+        ),
         label,
         verdict: Direction::Unknown,
         why: None,
@@ -224,6 +237,7 @@ fn compare_parts(base: &GpuReport, new: &GpuReport, scale: f64) -> Vec<PartChang
             part: before.part,
             before: before.seconds,
             after: after.seconds * scale,
+            idle: [before.idle_s, after.idle_s * scale],
         })
         .collect();
     parts.sort_by(|a, b| (b.after - b.before).total_cmp(&(a.after - a.before)));
@@ -290,6 +304,14 @@ impl GpuChange {
         self.causes
             .iter()
             .filter(move |each| each.before.max(each.after) >= least)
+    }
+
+    /// Those that changed by more than a fiftieth of the step or window.
+    pub fn notable_functions(&self) -> impl Iterator<Item = &FunctionChange> {
+        let least = 0.02 * self.step.map_or(1.0, |step| step.before);
+        self.functions
+            .iter()
+            .filter(move |each| each.growth().abs() >= least)
     }
 
     /// In the unit of `causes`.

@@ -4,6 +4,7 @@
 mod change;
 mod evaluation;
 mod figures;
+mod functions;
 mod likeness;
 mod limits;
 mod machine;

@@ -74,13 +74,16 @@ pub fn is_cut_short(report: &Report) -> bool {
 pub fn bad_ending(report: &Report) -> Option<String> {
     let job = &report.job;
     // The other ranks only wait for the one that is stuck.
-    let hangs = report.gpus.iter().filter_map(|gpu| gpu.hang.as_ref());
-    if let Some(hang) =
-        hangs.min_by_key(|hang| matches!(hang.cause, Cause::Unknown | Cause::PeerWait))
+    let hangs = report
+        .gpus
+        .iter()
+        .filter_map(|gpu| Some((gpu.hang.as_ref()?, gpu.window_start_s)));
+    if let Some((hang, origin)) =
+        hangs.min_by_key(|(hang, _)| matches!(hang.cause, Cause::Unknown | Cause::PeerWait))
     {
         return Some(format!(
-            "hung {} into its window, for its last {}, on {}: {}",
-            duration(hang.start_s),
+            "hung at {}, for its last {}, on {}: {}",
+            duration(origin + hang.start_s),
             duration(hang.seconds),
             hang.cause.name(),
             hang.summary

@@ -74,7 +74,7 @@ pub fn checks_as_junit(checks: &[Check], out: &mut dyn Write) -> io::Result<()> 
 }
 
 /// A cause, before, after, the difference and the evidence.
-fn rows(gpu: &GpuChange) -> impl Iterator<Item = [String; 5]> {
+pub(super) fn rows(gpu: &GpuChange) -> impl Iterator<Item = [String; 5]> {
     gpu.notable_causes().map(|each| {
         let evidence = each.evidence.clone().unwrap_or_default();
         [
@@ -87,7 +87,7 @@ fn rows(gpu: &GpuChange) -> impl Iterator<Item = [String; 5]> {
     })
 }
 
-fn heading(gpu: &GpuChange) -> [&'static str; 5] {
+pub(super) fn heading(gpu: &GpuChange) -> [&'static str; 5] {
     [
         if gpu.step.is_some() {
             "In each step"
@@ -101,7 +101,7 @@ fn heading(gpu: &GpuChange) -> [&'static str; 5] {
     ]
 }
 
-fn verdict(direction: Direction) -> (Style, &'static str) {
+pub(super) fn verdict(direction: Direction) -> (Style, &'static str) {
     match direction {
         Direction::Better => (GOOD, "better"),
         Direction::Same => (GOOD, "no real change"),
@@ -110,7 +110,7 @@ fn verdict(direction: Direction) -> (Style, &'static str) {
     }
 }
 
-fn remarks(gpu: &GpuChange) -> impl Iterator<Item = String> {
+pub(super) fn remarks(gpu: &GpuChange) -> impl Iterator<Item = String> {
     let part = |each: &PartChange| {
         format!(
             "{} {}",

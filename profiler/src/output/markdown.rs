@@ -69,7 +69,7 @@ pub fn report(outline: &Outline, out: &mut dyn Write) -> io::Result<()> {
         if !section.causes.is_empty() {
             table(
                 ["Cause", "Time", "Share", "Evidence"],
-                section.causes.iter().map(cells),
+                section.causes.iter().chain(&section.smaller).map(cells),
                 out,
             )?;
         }

@@ -14,6 +14,8 @@ mod text;
 use std::io::{self, Write};
 
 pub use escape::{harmless, plain};
+pub use html::change_as_html;
+pub use perfetto::Perfetto;
 pub use text::{BAD, GOOD, WARNING};
 
 use crate::report::Report;
@@ -35,12 +37,12 @@ pub enum Format {
 }
 
 impl Format {
-    /// The picture that it needs of each recording, if any.
+    /// The picture that it needs of each whole recording, if any. A Perfetto trace is written an excerpt at a time.
     pub fn grain(self, recordings: usize) -> Option<Grain> {
         match self {
-            Self::Text | Self::Json | Self::Markdown => None,
+            Self::Text | Self::Json | Self::Markdown | Self::Perfetto => None,
             Self::Html => Some(Grain::Page(recordings)),
-            Self::Perfetto | Self::Folded => Some(Grain::Exact),
+            Self::Folded => Some(Grain::Stacks),
         }
     }
 }
@@ -57,7 +59,13 @@ pub fn write(
         Format::Json => writeln!(out, "{}", harmless(&serde_json::to_string_pretty(report)?))?,
         Format::Html => html::write(report, pictures, out)?,
         Format::Markdown => markdown::report(&Outline::of(report), out)?,
-        Format::Perfetto => perfetto::write(pictures, out)?,
+        Format::Perfetto => {
+            let mut trace = Perfetto::new(&mut *out);
+            for picture in pictures {
+                trace.add(picture);
+            }
+            trace.finish()?;
+        }
         Format::Folded => folded::write(pictures, out)?,
     }
     out.flush()

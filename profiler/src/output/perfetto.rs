@@ -1,13 +1,15 @@
-//! A Perfetto trace: a track for each GPU and thread, with an arrow for each wake-up.
+//! A Perfetto trace: tracks for each GPU, its steps and each thread, with an arrow for each wake-up.
 //!
 //! The messages are the few fields of Perfetto's `TracePacket` that this needs.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use prost::Message;
 
 use super::escape::plain;
 use crate::report::picture::{GpuPicture, Picture};
+use crate::timeline::Span;
 
 const BEGIN: i32 = 1;
 const END: i32 = 2;
@@ -65,17 +67,22 @@ struct Annotation {
     name: String,
 }
 
-struct Writer<'a> {
-    out: &'a mut dyn Write,
+pub struct Perfetto<W> {
+    out: W,
     /// Of tracks and flows alike.
     last_id: u64,
+    /// By parent and name.
+    tracks: HashMap<(u64, String), u64>,
+    /// How many steps each track has had.
+    steps: HashMap<u64, usize>,
+    outcome: io::Result<()>,
 }
 
-pub fn write(pictures: &[Picture], out: &mut dyn Write) -> io::Result<()> {
-    let mut writer = Writer { out, last_id: 0 };
-    pictures
-        .iter()
-        .try_for_each(|picture| writer.picture(picture))
+fn annotation(name: &str, value: &str) -> Annotation {
+    Annotation {
+        name: name.to_owned(),
+        value: plain(value),
+    }
 }
 
 fn event(kind: i32, track: u64, name: &str) -> Event {
@@ -87,7 +94,28 @@ fn event(kind: i32, track: u64, name: &str) -> Event {
     }
 }
 
-impl Writer<'_> {
+impl<W: Write> Perfetto<W> {
+    pub fn new(out: W) -> Self {
+        Self {
+            out,
+            last_id: 0,
+            tracks: HashMap::new(),
+            steps: HashMap::new(),
+            outcome: Ok(()),
+        }
+    }
+
+    /// The pictures of one recording must come in order. `finish` gives any error.
+    pub fn add(&mut self, picture: &Picture) {
+        if self.outcome.is_ok() {
+            self.outcome = self.picture(picture);
+        }
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.outcome.and_then(|()| self.out.flush())
+    }
+
     /// Traces that are joined end to end are one trace.
     fn packet(&mut self, packet: Packet) -> io::Result<()> {
         let packets = vec![Packet {
@@ -98,7 +126,11 @@ impl Writer<'_> {
     }
 
     fn track(&mut self, parent: u64, name: &str) -> io::Result<u64> {
+        if let Some(&known) = self.tracks.get(&(parent, name.to_owned())) {
+            return Ok(known);
+        }
         self.last_id += 1;
+        self.tracks.insert((parent, name.to_owned()), self.last_id);
         let track = Track {
             uuid: self.last_id,
             name: plain(name),
@@ -119,8 +151,29 @@ impl Writer<'_> {
         })
     }
 
+    fn slice(
+        &mut self,
+        track: u64,
+        span: Span,
+        name: &str,
+        annotations: Vec<Annotation>,
+    ) -> io::Result<()> {
+        self.event(
+            span.start,
+            Event {
+                annotations,
+                ..event(BEGIN, track, name)
+            },
+        )?;
+        self.event(span.end, event(END, track, ""))
+    }
+
     fn picture(&mut self, picture: &Picture) -> io::Result<()> {
-        let host = self.track(0, &picture.host)?;
+        let file = picture
+            .recording
+            .as_ref()
+            .map_or(String::new(), |file| format!(" {file}"));
+        let host = self.track(0, &format!("{}{file}", picture.host))?;
         for gpu in &picture.gpus {
             self.gpu(host, gpu)?;
         }
@@ -131,9 +184,8 @@ impl Writer<'_> {
             for lane in lanes {
                 let track = self.track(process, &format!("{} {}", lane.name, lane.tid))?;
                 tracks.push(track);
-                for &(start, end, state) in &lane.runs {
-                    self.event(start, event(BEGIN, track, state.name()))?;
-                    self.event(end, event(END, track, ""))?;
+                for &(span, state) in &lane.runs {
+                    self.slice(track, span, state.name(), Vec::new())?;
                 }
             }
         }
@@ -160,15 +212,12 @@ impl Writer<'_> {
     }
 
     fn gpu(&mut self, host: u64, gpu: &GpuPicture) -> io::Result<()> {
-        let track = self.track(host, &format!("{} idle", gpu.label))?;
-        let annotation = |name: &str, value: &str| Annotation {
-            name: name.to_owned(),
-            value: plain(value),
-        };
-        for slice in &gpu.slices {
+        let track = |trace: &mut Self, what| trace.track(host, &format!("{} {what}", gpu.label));
+        let idle = track(self, "idle")?;
+        for slice in &gpu.idle.slices {
             let chain = slice
                 .path
-                .map(|path| annotation("chain", &gpu.paths[path].chain.join(" ← ")));
+                .map(|path| annotation("chain", &gpu.idle.paths[path].chain.join(" ← ")));
             let causes = slice
                 .causes
                 .iter()
@@ -177,14 +226,39 @@ impl Writer<'_> {
                 .causes
                 .first()
                 .map_or("idle", |(cause, _)| cause.name());
-            self.event(
-                slice.start,
-                Event {
-                    annotations: chain.into_iter().chain(causes).collect(),
-                    ..event(BEGIN, track, name)
-                },
+            self.slice(
+                idle,
+                slice.span,
+                name,
+                chain.into_iter().chain(causes).collect(),
             )?;
-            self.event(slice.end, event(END, track, ""))?;
+        }
+        for step in &gpu.steps {
+            let steps = track(self, "steps")?;
+            let count = self.steps.entry(steps).or_default();
+            let facts = vec![
+                annotation("number", &count.to_string()),
+                annotation("idle", &format!("{:.6} s", step.idle_s)),
+            ];
+            *count += 1;
+            self.slice(steps, step.span, "step", facts)?;
+        }
+        let parts = gpu
+            .parts
+            .iter()
+            .map(|&(span, part)| ("parts of steps", span, part.name()));
+        let evaluations = gpu
+            .evaluations
+            .iter()
+            .map(|&span| ("evaluations", span, "evaluation"));
+        let inferred = gpu
+            .idle
+            .inferred
+            .iter()
+            .map(|&span| ("launches not watched", span, "idle time is inferred"));
+        for (what, span, name) in parts.chain(evaluations).chain(inferred) {
+            let track = track(self, what)?;
+            self.slice(track, span, name, Vec::new())?;
         }
         Ok(())
     }

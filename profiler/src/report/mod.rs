@@ -11,6 +11,6 @@ mod saved;
 #[cfg(test)]
 mod schema;
 
-pub use analyse::{analyse, step_edges};
+pub use analyse::{analyse, analyse_and_stream, step_edges};
 pub use assumptions::Assumptions;
 pub use result::Report;

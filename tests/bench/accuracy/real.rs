@@ -147,6 +147,13 @@ fn try_out(bed: &Bed, fault: Fault, keeps: bool) -> Trial {
     let first = Some(&gpu["advice"][0]).filter(|advice| advice["wont_help"] == false);
     let applied = first.map(|advice| {
         let (how, after) = apply(bed, fault, advice, &url);
+        // The README and the tests of `diff` show this one's cure.
+        if keeps && fault.name() == "no_workers" {
+            keep_recording(
+                &bed.rig,
+                &project_file("tests/recordings/no_workers_cured.whyidle"),
+            );
+        }
         Applied {
             how,
             forecast: advice["speedup"].as_f64().unwrap(),

@@ -1,31 +1,9 @@
 //! The HTML page, and the other formats, each read by something that is not whyidle.
 
-use serde_json::{Value, json};
-use whyidle_tests::{Rig, Setting, in_browser, must_run, python};
+use serde_json::Value;
+use whyidle_tests::{Rig, Setting, generated, must_run, project_file, python};
 
-const HOSTILE: &str = "a;`|<script>errors.push(1)<\u{1b}\"&";
-
-const DRIVE_PAGE: &str = r"
-    const [canvas, range] = [byId('gpus'), () => byId('timeline').dataset.range.split(' ').map(Number)];
-    const colours = () => new Set(new Uint32Array(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer));
-    const [before, light] = [range(), getComputedStyle(document.body).backgroundColor];
-    const hasDiskColour = colours().has(0xfff09b4d);
-    const [start, length] = data.gpus[0].slices.findLast((slice) => slice[1] > 20000);
-    const box = canvas.getBoundingClientRect();
-    const clientX = box.left + 190 + ((start + length / 2 - before[0]) / (before[1] - before[0])) * (box.width - 190);
-    canvas.dispatchEvent(new MouseEvent('click', {clientX, clientY: box.top + 40}));
-    const [chain, clicked] = [byId('chain').innerText, (start / 1e6).toFixed(3)];
-    byId('zoom-in').click();
-    const frames = () => [...byId('flame-graph').children];
-    const flames = frames().map((frame) => frame.textContent);
-    byId('theme').click();
-    return {
-        answer: document.querySelector('h1').innerText, advice: document.querySelector('.advice').innerText,
-        hasDiskColour, chain, clicked, flames, zoom: (before[1] - before[0]) / (range()[1] - range()[0]),
-        buckets: document.querySelectorAll('.buckets i').length, lanes: data.lanes.length,
-        changesTheme: light !== getComputedStyle(document.body).backgroundColor,
-        fetched: performance.getEntriesByType('resource').length,
-    };";
+const HOSTILE: &str = "a;`|<script>alert(1)<\u{1b}\"&";
 
 const READ_TRACE: &str = "import collections, json
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
@@ -42,7 +20,7 @@ for time, event in events:
         seconds[name] += (time - start) / 1e9
 starts = {flow for _, event in events for flow in event.flow_ids}
 assert not begun and starts == {flow for _, event in events for flow in event.terminating_flow_ids}
-print(json.dumps({**seconds, 'arrows': len(starts)}))";
+print(json.dumps({**seconds, 'arrows': len(starts), 'steps': sum(event.name == 'step' for _, event in events)}))";
 
 #[test]
 fn every_format_shows_the_stall_and_keeps_names_as_text() {
@@ -59,32 +37,11 @@ fn every_format_shows_the_stall_and_keeps_names_as_text() {
     let idle_s = rig.report()["gpus"][0]["idle_s"].as_f64().unwrap();
     let report = |flags: &[&str]| must_run(rig.whyidle(&["report", "job.whyidle"]).args(flags));
 
-    report(&["-o", "page.html"]);
-    let seen = in_browser(&rig, "page.html", DRIVE_PAGE);
-    let says = |key: &str, words: &str| seen[key].to_string().contains(words);
-    assert!(
-        says("answer", "starved by a disk") && says("advice", "Lift the limit"),
-        "{seen}"
-    );
-    assert!(
-        says("chain", seen["clicked"].as_str().unwrap()) && says("chain", "read (stages.py:"),
-        "{seen}"
-    );
-    assert!(
-        says("chain", "<script>errors.push(1)<") && says("flames", "storage.disk"),
-        "{seen}"
-    );
-    assert_eq!((&seen["errors"], &seen["fetched"]), (&json!([]), &json!(0)));
-    assert_eq!(
-        (&seen["hasDiskColour"], &seen["changesTheme"]),
-        (&json!(true), &json!(true))
-    );
-    assert!(
-        seen["zoom"].as_f64() > Some(1.9)
-            && seen["buckets"].as_u64() > Some(0)
-            && seen["lanes"].as_u64() >= Some(2),
-        "{seen}"
-    );
+    std::fs::copy(rig.path("job.whyidle"), rig.path("hostile.whyidle")).unwrap();
+    let mut sampled = rig.whyidle(&["run", "--mode=procfs", "-o", "procfs.whyidle", "--"]);
+    must_run(sampled.args(Rig::light_job("--load sleep:60 --seconds 3")));
+    let pages = project_file("tests/browser/test_page.py");
+    must_run(rig.command(python()).arg(pages).arg(Rig::program()));
 
     report(&["-f", "perfetto", "-o", "job.pftrace"]);
     let trace: Value =
@@ -118,6 +75,47 @@ fn every_format_shows_the_stall_and_keeps_names_as_text() {
         row.contains("| `` /") && row.contains(r"`\|<script>") && !markdown.contains('\u{1b}'),
         "{row}"
     );
+}
+
+#[test]
+fn perfetto_gets_each_step_and_part_once_however_the_recording_is_cut() {
+    let rig = Rig::default();
+    let long = rig.path("long.whyidle");
+    generated::write(std::fs::File::create(&long).unwrap(), 100).unwrap();
+    for recording in [
+        project_file("tests/recordings/training/trainer.whyidle"),
+        long,
+    ] {
+        std::fs::copy(recording, rig.path("job.whyidle")).unwrap();
+        must_run(&mut rig.whyidle(&[
+            "report",
+            "job.whyidle",
+            "-f",
+            "perfetto",
+            "-o",
+            "job.pftrace",
+        ]));
+        let trace: Value =
+            serde_json::from_str(&must_run(rig.command(python()).args(["-c", READ_TRACE])))
+                .unwrap();
+        let report = rig.report();
+        let steps = || {
+            report["gpus"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|gpu| &gpu["steps"])
+        };
+        let count: u64 = steps().map(|steps| steps["count"].as_u64().unwrap()).sum();
+        assert_eq!(trace["steps"], count);
+        for part in steps().flat_map(|steps| steps["parts"].as_array().unwrap()) {
+            let drawn = trace[part["part"].as_str().unwrap()].as_f64().unwrap() / count as f64;
+            assert!(
+                (drawn / part["seconds"].as_f64().unwrap() - 1.0).abs() < 0.02,
+                "{part}: {trace}"
+            );
+        }
+    }
 }
 
 #[test]

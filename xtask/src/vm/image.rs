@@ -36,7 +36,13 @@ impl Image<'_> {
             .find_map(|file| file.file_name()?.to_str()?.strip_prefix("vmlinuz-"));
         let version = version.context("the package has no kernel")?;
         let (program, board, console, modules) = match self.machine {
-            Machine::X86 => ("qemu-system-x86_64", "-machine pc", "ttyS0", MODULES),
+            // NumPy needs more than the default processor has.
+            Machine::X86 => (
+                "qemu-system-x86_64",
+                "-machine pc -cpu Nehalem",
+                "ttyS0",
+                MODULES,
+            ),
             // Grace's own core is a Neoverse too, but emulating its pointer authentication is very slow.
             Machine::Arm => (
                 "qemu-system-aarch64",
@@ -55,7 +61,7 @@ impl Image<'_> {
             .run()?;
         let kernel = kernel.join(format!("boot/vmlinuz-{version}"));
         let line = format!(
-            "console={console} quiet panic=-1 mitigations=off -- {}",
+            "console={console} quiet panic=-1 mitigations=off no_timer_check -- {}",
             self.arguments.join(" ")
         );
         let (usr, board, disks) = (emulator.join("usr"), board.split(' '), self.disks(scratch)?);

@@ -101,7 +101,7 @@ fn passes(qemu: &mut Command) -> bool {
 pub fn soak(shell: &Shell, kernel: &str, runs: u32) -> Result<()> {
     let guest = GUESTS
         .iter()
-        .find(|guest| guest.name == kernel && guest.all.contains(&"resources"));
+        .find(|guest| guest.name == kernel && guest.all.contains(&"resources::"));
     let guest = guest.context("the kernels for this are 6.1 and 6.12")?;
     let (environment, interpreter) = (training::install(shell)?, python::interpreter(shell)?);
     let base = interpreter

@@ -6,10 +6,12 @@ use super::causes::CauseTotals;
 use super::counts::Sums;
 use super::idle_time::IdleTime;
 use super::intervals::Intervals;
+use super::keep::Keep;
 use super::loader_totals::LoaderTotals;
 use super::loaders;
 use super::savings::{Run, Savings};
 use super::stalls::{self, StallTotals};
+use super::step_spans::StepSpans;
 use super::steps::StepTotals;
 use super::usage::Throttling;
 use crate::analysis::classify::{self, Classified, Classifier};
@@ -48,6 +50,20 @@ impl Device {
         }
     }
 
+    /// `number` stands for the index of a device that is no GPU.
+    pub fn label(&self, number: usize) -> String {
+        match *self {
+            Self::Gpu {
+                index,
+                mig_index: Some(instance),
+                ..
+            } => format!("GPU {index}.{instance}"),
+            Self::Gpu { index, .. } => format!("GPU {index}"),
+            Self::Unidentified => format!("GPU {number}"),
+            Self::Cpu(_) => format!("Trainer {number}"),
+        }
+    }
+
     pub fn uuid(&self) -> Option<&str> {
         match self {
             Self::Gpu { uuid, .. } => Some(uuid),
@@ -69,6 +85,8 @@ pub struct DeviceTotals {
     pub throttling: Throttling,
     pub causes: CauseTotals,
     pub intervals: Intervals,
+    /// Where no launch was watched, so that idle time is inferred. Only a picture needs it.
+    pub unprobed: Vec<Span>,
     pub stalls: Vec<StallTotals>,
     pub steps: StepTotals,
     /// The window opens with the job's first step.
@@ -85,7 +103,7 @@ pub struct DeviceTotals {
 
 impl DeviceTotals {
     /// Gives nothing if the work lies in other excerpts.
-    pub fn of(measured: &Measured, wants_savings: bool) -> Option<Self> {
+    pub fn of(measured: &Measured, keep: Keep) -> Option<Self> {
         let Placed {
             topology,
             placement,
@@ -144,6 +162,7 @@ impl DeviceTotals {
             last_progress: measured.last_progress,
             causes: kept.causes,
             intervals: kept.intervals,
+            unprobed: Vec::new(),
             stalls: kept
                 .stalls
                 .iter()
@@ -154,6 +173,12 @@ impl DeviceTotals {
             startup: CauseTotals::default(),
             startup_busy_s: 0.0,
         };
+        if keep == Keep::Pieces {
+            let unprobed = idle.unprobed.iter().map(|each| each.span.clip(window));
+            totals.unprobed = Span::union(unprobed.filter(|span| !span.is_empty()));
+            totals.steps.spans =
+                StepSpans::of(&measured.schedule, &totals.intervals, focus, window);
+        }
         if idle.window.start > focus.start {
             let span = totals.startup_span(timeline);
             totals.startup = startup(measured, span);
@@ -161,7 +186,9 @@ impl DeviceTotals {
                 totals.startup_busy_s = seconds(busy_within(placement.windows(), span));
             }
         }
-        if wants_savings && totals.intervals.idle_s(window) >= NEGLIGIBLE * seconds(window.len()) {
+        if keep >= Keep::Report
+            && totals.intervals.idle_s(window) >= NEGLIGIBLE * seconds(window.len())
+        {
             let run = Run {
                 topology,
                 intervals: &totals.intervals,
@@ -205,6 +232,7 @@ impl DeviceTotals {
         self.throttling.merge(later.throttling);
         self.causes.merge(later.causes);
         self.intervals.0.extend(later.intervals.0);
+        self.unprobed = Span::union(self.unprobed.drain(..).chain(later.unprobed));
         stalls::merge(&mut self.stalls, later.stalls);
         self.steps.merge(later.steps);
         self.trainer = later.trainer.or(self.trainer);

@@ -53,6 +53,7 @@ impl IdleTime {
                 gap,
                 cause,
                 is_loaders,
+                is_stall,
                 seconds,
                 largest,
             });

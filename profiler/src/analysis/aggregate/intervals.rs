@@ -10,6 +10,8 @@ pub struct Interval {
     pub gap: Span,
     pub cause: Cause,
     pub is_loaders: bool,
+    /// It is one long gap, and the wait behind it was seen.
+    pub is_stall: bool,
     pub seconds: f64,
     /// Its largest piece.
     pub largest: Option<Box<Attribution>>,
@@ -65,6 +67,7 @@ impl Intervals {
                 intervals[0].gap.start,
                 intervals[intervals.len() - 1].gap.end,
             );
+            let is_stall = intervals[0].is_stall && intervals[0].gap == gap;
             intervals.sort_by(|a, b| a.cause.cmp(&b.cause).then(b.seconds.total_cmp(&a.seconds)));
             let all: f64 = intervals.iter().map(|interval| interval.seconds).sum();
             for alike in intervals.chunk_by_mut(|a, b| a.cause == b.cause) {
@@ -74,6 +77,7 @@ impl Intervals {
                     .find_map(|interval| interval.largest.take());
                 self.0.push(Interval {
                     gap,
+                    is_stall,
                     seconds,
                     largest: largest.filter(|_| seconds >= all / 4.0),
                     ..alike[0]

@@ -9,11 +9,13 @@ mod disks;
 mod distribution;
 mod idle_time;
 mod intervals;
+mod keep;
 mod loader_totals;
 mod loaders;
 mod ranks;
 mod savings;
 mod stalls;
+mod step_spans;
 mod steps;
 mod sums;
 mod surroundings;
@@ -27,6 +29,7 @@ pub use device::{Device, DeviceTotals};
 pub use disks::{DiskCondition, DiskFacts};
 pub use distribution::{Distribution, Latencies};
 pub use intervals::Intervals;
+pub use keep::Keep;
 pub use loader_totals::LoaderTotals;
 pub use ranks::{Pace, team};
 pub use savings::{Fix, MOST_WORKERS, SIZEABLE};
@@ -41,19 +44,6 @@ use crate::recording::{Call, MarkKind};
 use crate::timeline::{Nanos, Timeline, time};
 
 const MOST_RANGE_NAMES: usize = 10;
-
-/// What is kept beside the causes, from least to most.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Keep {
-    /// For a live view of a node.
-    Causes,
-    /// Also what a report on one job needs: savings, and the pauses between its trainers.
-    Report,
-    /// Also the largest piece of each interval.
-    Pieces,
-    /// Also every interval, however many there are.
-    EveryGap,
-}
 
 #[derive(Default)]
 pub struct Totals {
@@ -83,7 +73,7 @@ impl Totals {
             ..Self::default()
         };
         let (mut devices, mut steps) = (Vec::new(), Vec::new());
-        let totals_of = |measured: &Measured| DeviceTotals::of(measured, keep >= Keep::Report);
+        let totals_of = |measured: &Measured| DeviceTotals::of(measured, keep);
         for work in measured {
             let pause = idle::measure_pause(&work).filter(|_| keep >= Keep::Report);
             let pause = pause.as_ref().and_then(totals_of);
@@ -105,7 +95,7 @@ impl Totals {
             {
                 interval.largest = None;
             }
-            append(&mut totals.devices, device, keep);
+            append(&mut totals.devices, device);
         }
         let all = totals.devices.values().chain(totals.pauses.values());
         totals.checkpoints = checkpoints::moments(topology, all);
@@ -138,14 +128,14 @@ impl Totals {
         }
     }
 
-    pub fn merge(&mut self, later: Self, keep: Keep) {
+    pub fn merge(&mut self, later: Self) {
         for (device, totals) in later.devices {
             for next in self.pauses.remove(&device).into_iter().chain([totals]) {
-                append(&mut self.devices, next, keep);
+                append(&mut self.devices, next);
             }
         }
         for pause in later.pauses.into_values() {
-            append(&mut self.pauses, pause, keep);
+            append(&mut self.pauses, pause);
         }
         for (uuid, usage) in later.usages {
             self.usages.entry(uuid).or_default().merge(usage);
@@ -164,15 +154,13 @@ impl Totals {
     }
 }
 
-fn append(devices: &mut BTreeMap<Device, DeviceTotals>, later: DeviceTotals, keep: Keep) {
+fn append(devices: &mut BTreeMap<Device, DeviceTotals>, later: DeviceTotals) {
     match devices.entry(later.device.clone()) {
         Entry::Vacant(new) => drop(new.insert(later)),
         Entry::Occupied(known) => {
             let device = known.into_mut();
             device.merge(later);
-            if keep < Keep::EveryGap {
-                device.intervals.coarsen(device.window);
-            }
+            device.intervals.coarsen(device.window);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::intervals::Intervals;
+use super::step_spans::StepSpans;
 use super::sums::add_up;
 use crate::analysis::classify::Cause;
 use crate::analysis::steps::{Part, Schedule, StepSource};
@@ -20,6 +21,8 @@ pub struct Timed {
 pub struct StepTotals {
     pub source: Option<StepSource>,
     pub steps: Vec<Timed>,
+    /// Empty, or of the same steps.
+    pub spans: StepSpans,
     /// How many steps had each number of batches. The others were not divided into parts.
     pub batches: BTreeMap<usize, usize>,
     pub part_s: BTreeMap<Part, f64>,
@@ -96,6 +99,7 @@ impl StepTotals {
             *self = later;
         } else if later.source == self.source {
             self.steps.extend(later.steps);
+            self.spans.merge(later.spans);
             add_up(&mut self.batches, later.batches);
             add_up(&mut self.part_s, later.part_s);
             add_up(&mut self.part_idle_s, later.part_idle_s);

@@ -60,6 +60,8 @@ pub fn report(
         .map_or(0, |steps| (steps.times.p50_s * SECOND as f64) as Nanos);
     let calibrations = spread::without_spikes(&device.calibrations);
     let (index, mig_index, uuid, name) = identity(&device.device, number);
+    let window_start_s = seconds(window.start - timeline.extent.start);
+    let unix_seconds = timeline.job.unix_seconds;
     GpuReport {
         uuid,
         name,
@@ -68,9 +70,7 @@ pub fn report(
         host: timeline.job.host.clone(),
         recording: None,
         slurm_job: device.slurm_job(timeline).map(str::to_owned),
-        started_unix_s: (timeline.job.unix_seconds > 0).then(|| {
-            timeline.job.unix_seconds as f64 + seconds(window.start - timeline.extent.start)
-        }),
+        started_unix_s: (unix_seconds > 0).then_some(unix_seconds as f64 + window_start_s),
         job: 0,
         processes: device
             .processes
@@ -79,6 +79,7 @@ pub fn report(
             .collect(),
         method: device.method,
         startup_s: seconds(device.startup_span(timeline).len()),
+        window_start_s,
         window_s,
         unprobed_s: seconds(device.sums.unprobed),
         idle_s: is_measured.then_some(idle_s),
@@ -121,10 +122,7 @@ pub fn report(
         stalls: stalls::describe(&describer, device),
         startup: Describer::of_startup(topology).causes(&device.startup),
         limits: device.limits.clone(),
-        throttled_s: Throttled {
-            thermal: device.throttling.thermal_s,
-            power: device.throttling.power_s,
-        },
+        throttled_s: Throttled::of(&device.throttling),
     }
 }
 

@@ -12,6 +12,7 @@ use super::stalls::Stall;
 use super::steps::{EvaluationReport, StageReport, Steps};
 use super::utilization::Utilization;
 use super::verdict::Verdict;
+use crate::analysis::aggregate::Throttling;
 use crate::analysis::classify::Cause;
 use crate::analysis::idle::Method;
 use crate::analysis::steps::Stage;
@@ -36,6 +37,8 @@ pub struct GpuReport {
     pub processes: Vec<Process>,
     pub method: Method,
     pub startup_s: f64,
+    /// Since the start of the recording. Add it to a `start_s` for the time that people are shown.
+    pub window_start_s: f64,
     pub window_s: f64,
     /// The part of `window_s` in which no launches were watched, so that causes are inferred.
     pub unprobed_s: f64,
@@ -88,6 +91,15 @@ pub struct GpuReport {
 pub struct Throttled {
     pub thermal: f64,
     pub power: f64,
+}
+
+impl Throttled {
+    pub fn of(throttling: &Throttling) -> Self {
+        Self {
+            thermal: throttling.thermal_s,
+            power: throttling.power_s,
+        }
+    }
 }
 
 impl GpuReport {

@@ -22,7 +22,7 @@ mod warnings;
 
 pub use crate::analysis::steps::Stage;
 pub use advice::LEAST_GAIN;
-pub use evidence::{CauseReport, Describer, Facts, Process, location};
+pub use evidence::{CauseReport, Describer, Facts, Function, Process, location};
 pub use gpu_report::{GpuReport, number};
 pub use hang::{Hang, time_to_exit_s};
 pub use lost_time::{Leak, LeakKind, LostTime};

@@ -109,7 +109,7 @@ fn assert_same_totals(bytes: usize, fewest: usize, records: Batch) -> [Report; 2
             cutter.next(&mut chunks, size)
         };
         let (report, picture) = analyse(next_excerpt, Some(Grain::Page(1)));
-        let slices = &picture.unwrap().gpus[0].slices;
+        let slices = &picture.unwrap().gpus[0].idle.slices;
         let drawn = slices
             .iter()
             .flat_map(|slice| &slice.causes)

@@ -126,14 +126,28 @@ impl KernelTypes {
         self.structures.get(name.as_bytes()).copied()
     }
 
-    /// `path` is a structure's name and then members, joined by dots.
+    /// `path` is a structure's name and then members or indices, joined by dots.
     pub fn member(&self, path: &str) -> Option<Member> {
         let mut names = path.split('.');
         let whole = Member {
             bit_offset: 0,
             type_id: self.named(names.next()?)?,
         };
-        names.try_fold(whole, |outer, name| self.within(outer, name))
+        names.try_fold(whole, |outer, name| match name.parse() {
+            Ok(index) => self.item(outer, index),
+            Err(_) => self.within(outer, name),
+        })
+    }
+
+    fn item(&self, array: Member, index: u32) -> Option<Member> {
+        let found = self.get(array.type_id)?;
+        match (found.kind, found.details) {
+            (kind::ARRAY, &[type_id, _, items]) if index < items => Some(Member {
+                bit_offset: array.bit_offset + 8 * index * self.size_of(type_id)? as u32,
+                type_id,
+            }),
+            _ => None,
+        }
     }
 
     /// Members without a name are searched too.
@@ -179,5 +193,20 @@ impl KernelTypes {
         variables.find_map(|&[id, offset, _]| {
             (self.text(self.get(id)?.name) == name.as_bytes()).then_some(offset)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// aarch64 keeps its registers in an array.
+    #[test]
+    fn an_index_in_a_path_finds_an_item_of_an_array() {
+        let types = super::KernelTypes::read().unwrap();
+        let offset = |path| Some(types.member(path)?.bit_offset / 8);
+        assert_eq!(
+            offset("task_struct.comm.3"),
+            offset("task_struct.comm").map(|start| start + 3)
+        );
+        assert_eq!(offset("task_struct.comm.4096"), None);
     }
 }

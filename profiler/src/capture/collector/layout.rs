@@ -203,8 +203,11 @@ const PATH_TO_RUN_QUEUE: &[Wanted] = &[
 
 pub fn fill(config: &mut Config, warnings: &mut Vec<String>) -> Result<()> {
     let types = KernelTypes::read()?;
-    let unsupported =
-        |name| format!("this kernel has no {name}; whyidle needs Linux 5.15 or later");
+    let unsupported = |name| {
+        format!(
+            "this kernel has no {name}; the probes need a newer one, and are tested from Linux 6.1"
+        )
+    };
     config.offsets.fill(MISSING);
     for group in [ESSENTIAL, ARCHITECTURE.0] {
         set_group(config, &types, group).map_err(|name| anyhow::anyhow!(unsupported(name)))?;

@@ -16,7 +16,7 @@ const FILTERED: c_int = 1;
 
 /// Call this while the process has one thread.
 pub fn return_probes_are_safe() -> bool {
-    escapes_seccomp(SYS_URETPROBE) || !kernel_has_the_syscall()
+    !cfg!(target_arch = "x86_64") || escapes_seccomp(SYS_URETPROBE) || !kernel_has_the_syscall()
 }
 
 fn kernel_has_the_syscall() -> bool {

@@ -5,9 +5,12 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::step::colour_of;
 use crate::analysis::classify::Cause;
+use crate::analysis::steps::Part;
 use crate::output::escape::plain;
-use crate::report::picture::{GpuPicture, Lane, Picture, State};
+use crate::report::picture::{GpuPicture, Lane, Picture, Stacks, State};
+use crate::timeline::Span;
 
 const LONGEST_NAME: usize = 240;
 
@@ -36,27 +39,28 @@ impl Strings {
 pub fn of(pictures: &[Picture]) -> Value {
     let mut strings = Strings::default();
     let (mut gpus, mut lanes) = (Vec::new(), Vec::new());
-    for picture in pictures {
-        let host = if pictures.len() > 1 {
-            format!("{} ", picture.host)
-        } else {
-            String::new()
-        };
+    for (number, picture) in pictures.iter().enumerate() {
         gpus.extend(
             picture
                 .gpus
                 .iter()
-                .map(|each| gpu(each, &host, &mut strings)),
+                .map(|each| gpu(each, number, &mut strings)),
         );
-        lanes.extend(picture.lanes.iter().map(|each| lane(each, &host)));
+        lanes.extend(picture.lanes.iter().map(|each| lane(each, number)));
     }
-    let colours = Cause::ALL
-        .iter()
-        .map(|cause| (cause.name(), cause.declared().colour));
+    let name = |picture: &Picture| {
+        Some(plain(&format!(
+            "{} on {}",
+            picture.recording.as_ref()?,
+            picture.host
+        )))
+    };
     json!({
-        "colours": colours.collect::<Value>(),
+        "recordings": pictures.iter().map(name).collect::<Value>(),
+        "causes": Cause::ALL.iter().map(|cause| json!([cause.name(), cause.declared().colour])).collect::<Value>(),
+        "states": State::ALL.map(|state| (state.name(), state.colour())),
+        "parts": Part::ALL.map(|part| (part.name(), colour_of(part))),
         "length": pictures.iter().map(|picture| picture.length / 1000).max().unwrap_or(0),
-        "states": State::ALL.map(State::name),
         "gpus": gpus,
         "lanes": lanes,
         "lanesLeftOut": pictures.iter().map(|picture| picture.lanes_left_out).sum::<usize>(),
@@ -64,62 +68,116 @@ pub fn of(pictures: &[Picture]) -> Value {
     })
 }
 
-/// A slice is its start, its length, its path or -1, and then each cause with its idle time.
-fn gpu(gpu: &GpuPicture, host: &str, strings: &mut Strings) -> Value {
-    let mut slices = Vec::new();
-    for slice in &gpu.slices {
-        let mut row = vec![
-            slice.start / 1000,
-            (slice.end - slice.start) / 1000,
+fn micros(seconds: f64) -> i64 {
+    (seconds * 1e6).round() as i64
+}
+
+fn ends(span: Span) -> [i64; 2] {
+    [span.start / 1000, span.end / 1000]
+}
+
+fn id_of(cause: Cause) -> i64 {
+    Cause::ALL
+        .iter()
+        .position(|&each| each == cause)
+        .map_or(-1, |id| id as i64)
+}
+
+/// One flat list. Each row is the time since the last one ended, its length, and then its own numbers.
+fn rows<const N: usize>(all: impl Iterator<Item = (Span, [i64; N])>) -> Vec<i64> {
+    let mut reached = 0;
+    let flat = all.flat_map(|(span, own)| {
+        let [start, end] = ends(span);
+        [start - std::mem::replace(&mut reached, end), end - start]
+            .into_iter()
+            .chain(own)
+    });
+    flat.collect()
+}
+
+/// Each is its frames, the user's own as the complement of their ids, and its time.
+fn stacks(stacks: &Stacks, strings: &mut Strings) -> Value {
+    let stacks = stacks.iter().map(|(frames, seconds)| {
+        let ids = frames
+            .iter()
+            .map(|frame| strings.id(&frame.name) as i64 ^ -i64::from(frame.is_users));
+        json!([ids.collect::<Value>(), micros(*seconds)])
+    });
+    stacks.collect()
+}
+
+fn gpu(gpu: &GpuPicture, recording: usize, strings: &mut Strings) -> Value {
+    // Each is its start and end, its path or -1, whether it is a stall, and then each cause with its idle time.
+    let slices = gpu.idle.slices.iter().map(|slice| {
+        let own = [
             slice.path.map_or(-1, |path| path as i64),
+            slice.is_stall.into(),
         ];
         let causes = slice
             .causes
             .iter()
-            .take_while(|(_, seconds)| *seconds * 50.0 >= slice.causes[0].1);
-        row.extend(causes.flat_map(|(cause, seconds)| {
+            .flat_map(|&(cause, seconds)| [id_of(cause), micros(seconds)]);
+        ends(slice.span)
+            .into_iter()
+            .chain(own)
+            .chain(causes)
+            .collect::<Value>()
+    });
+    let steps = gpu.steps.iter().map(|step| {
+        let evaluating = step.span.len() / 1000 - micros(step.seconds);
+        (
+            step.span,
             [
-                strings.id(cause.name()) as i64,
-                (seconds * 1e6).round() as i64,
-            ]
-        }));
-        slices.push(row);
-    }
-    let paths: Vec<_> = gpu
+                (step.number % gpu.step_stride) as i64,
+                evaluating.max(0),
+                micros(step.idle_s),
+                step.cause.map_or(-1, id_of),
+            ],
+        )
+    });
+    let paths = gpu
+        .idle
         .paths
         .iter()
-        .map(|path| [strings.ids(&path.chain), strings.ids(&path.stack)])
-        .collect();
-    let stacks: Vec<_> = gpu
-        .stacks
-        .iter()
-        .map(|(frames, seconds)| (strings.ids(frames), (seconds * 1e6).round() as i64))
-        .collect();
+        .map(|path| json!([strings.ids(&path.chain), strings.ids(&path.stack)]));
+    let paths: Value = paths.collect();
+    let stalls = gpu.stalls.iter().map(|stall| {
+        json!([
+            ends(stall.span),
+            id_of(stall.cause),
+            strings.ids(&stall.chain)
+        ])
+    });
+    let stalls: Value = stalls.collect();
     let histograms = gpu
         .histograms
         .iter()
         .map(|each| json!({"title": plain(&each.title), "buckets": each.buckets}));
+    let spans = |spans: &[Span]| spans.iter().copied().map(ends).collect::<Vec<_>>();
     json!({
-        "label": plain(&format!("{host}{}", gpu.label)),
-        "window": gpu.window.map(|time| time / 1000),
-        "slices": slices,
+        "recording": recording,
+        "label": plain(&gpu.label),
+        "window": ends(gpu.window),
+        "startup": ends(gpu.startup),
+        "evaluations": spans(&gpu.evaluations),
+        "inferred": spans(&gpu.idle.inferred),
+        "slices": slices.collect::<Value>(),
         "paths": paths,
-        "stacks": stacks,
-        "histograms": histograms.collect::<Vec<_>>(),
+        "stalls": stalls,
+        "steps": rows(steps),
+        "stride": gpu.step_stride,
+        "parts": rows(gpu.parts.iter().map(|&(span, part)| (span, [part as i64]))),
+        "python": stacks(&gpu.python_stacks, strings),
+        "native": stacks(&gpu.native_stacks, strings),
+        "histograms": histograms.collect::<Value>(),
     })
 }
 
-/// Each run is three numbers: the time since the last one ended, its length, and its state.
-fn lane(lane: &Lane, host: &str) -> Value {
-    let mut reached = 0;
-    let runs = lane.runs.iter().flat_map(|&(start, end, state)| {
-        let run = [
-            start / 1000 - reached,
-            end / 1000 - start / 1000,
-            state as i64,
-        ];
-        reached = end / 1000;
-        run
-    });
-    json!({"label": plain(&format!("{host}{} {}", lane.name, lane.tid)), "isMain": lane.tid == lane.pid, "runs": runs.collect::<Vec<_>>()})
+fn lane(lane: &Lane, recording: usize) -> Value {
+    json!({
+        "recording": recording,
+        "label": plain(&format!("{} {}", lane.name, lane.tid)),
+        "isMain": lane.tid == lane.pid,
+        "runs": rows(lane.runs.iter().map(|&(span, state)| (span, [state as i64]))),
+    })
 }

@@ -1,7 +1,7 @@
 // A bar for each power of two of waiting time.
 (() => {
   const MOST = 8, TALLEST = 90;
-  const all = data.gpus.flatMap((gpu) => gpu.histograms.map((each, rank) => ({ ...each, rank, label: gpu.label })));
+  const all = gpus.flatMap((gpu) => gpu.histograms.map((each, rank) => ({ ...each, rank, label: gpu.name })));
   byId("latencies").hidden = !all.length;
   for (const { title, buckets, label } of all.sort((a, b) => a.rank - b.rank).slice(0, MOST)) {
     const figure = element("figure", byId("histograms"));

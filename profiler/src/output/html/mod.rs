@@ -1,138 +1,80 @@
-//! One page that works offline. The verdict is plain HTML, and a script draws the rest from data.
+//! Pages that work offline. Verdicts and the typical step are plain HTML, and scripts draw the rest from data.
 
+mod change;
 mod data;
+mod frame;
+mod step;
+mod verdict;
 
 use std::io::{self, Write};
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{PreEscaped, html};
+
+pub use change::write as change_as_html;
 
 use super::escape::plain;
 use crate::report::Report;
-use crate::report::outline::{Note, Outline, Section, Tone};
+use crate::report::outline::{Outline, Section};
 use crate::report::picture::Picture;
-use crate::units::{duration, percent};
+use crate::timeline::seconds;
+use crate::units::duration;
+use frame::class_of;
 
-const STYLE: &str = include_str!("page.css");
-const SCRIPTS: [&str; 4] = [
+const PLOT_STYLE: &str = include_str!("uplot/uPlot.min.css");
+const SCRIPTS: &str = concat!(
+    "/* uPlot: ",
+    include_str!("uplot/LICENSE"),
+    "*/\n",
+    include_str!("uplot/uPlot.iife.min.js"),
     include_str!("common.js"),
+    include_str!("view.js"),
+    include_str!("chain.js"),
     include_str!("timeline.js"),
+    include_str!("steps.js"),
     include_str!("flames.js"),
     include_str!("histograms.js"),
-];
-/// The page may load nothing and send nothing.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
-
-fn class_of(tone: Tone) -> &'static str {
-    match tone {
-        Tone::Good => "good",
-        Tone::Unsure => "unsure",
-        Tone::Bad => "bad",
-    }
-}
+    "followAddress();\n",
+);
 
 pub fn write(report: &Report, pictures: &[Picture], out: &mut dyn Write) -> io::Result<()> {
-    let (outline, job) = (Outline::of(report), &report.job);
-    let (command, host) = (plain(&job.command.join(" ")), plain(&job.host));
+    let outline = Outline::of(report);
     // No `<` is left, so nothing in it can end the element.
     let data = serde_json::to_string(&data::of(pictures))?.replace('<', "\\u003c");
-    let page = html! {
-        (DOCTYPE) html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width";
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
-                title { "whyidle: " (host) }
-                style { (PreEscaped(STYLE)) }
-            }
-            body {
-                header {
-                    b { "whyidle" }
-                    code title=(command) { (command) }
-                    span { (host) ", " (duration(job.duration_s)) }
-                    button #theme { "Light / dark" }
-                }
-                main {
-                    @if let Some((what, why)) = outline.nothing_seen {
-                        section { h1.unsure { (what) } p { (why) } }
-                    }
-                    @if let Some((tone, answer)) = &outline.answer {
-                        section { h1.(class_of(*tone)) { (plain(answer)) } }
-                    }
-                    @for section in &outline.sections { (verdict(section)) }
-                    @for warning in &outline.warnings { p.warning { (plain(warning)) } }
-                    (PreEscaped(include_str!("pictures.html")))
-                    (lost_time(&outline))
-                    @if let Some(cost) = &outline.own_cost { p { (cost) } }
-                }
-                div #tip hidden {}
-                script #data type="application/json" { (PreEscaped(data)) }
-                script { (PreEscaped(SCRIPTS.concat())) }
-            }
+    let header = html! { @for picture in pictures {
+        p {
+            @if let Some(file) = &picture.recording { b { (plain(file)) } }
+            span { (plain(&picture.host)) ", " (duration(seconds(picture.length))) }
+            code title=(plain(&picture.command)) { (plain(&picture.command)) }
         }
+    } };
+    let typical_of = |section: &Section| {
+        let alike = pictures
+            .iter()
+            .filter(|picture| picture.recording == section.recording);
+        let mut gpus = alike.flat_map(|picture| &picture.gpus);
+        let gpu = gpus.find(|gpu| gpu.uuid == section.uuid)?;
+        let number = pictures
+            .iter()
+            .flat_map(|picture| &picture.gpus)
+            .position(|each| std::ptr::eq(each, gpu))?;
+        Some(step::draw(gpu.typical.as_ref()?, &gpu.label, number))
     };
-    writeln!(out, "{}", page.into_string())
-}
-
-fn verdict(section: &Section) -> Markup {
-    html! {
-        section.verdict {
-            p.device { (plain(&section.title)) " · " (plain(&section.device)) }
-            h1 {
-                "Idle " (section.idle) " of " (section.window) ": "
-                span.(class_of(section.tone)) { (section.verdict) }
-            }
-            div.columns {
-                table.causes { @for row in &section.causes {
-                    @let share = percent(row.share, 1.0);
-                    tr {
-                        th { (row.name) } td.figure { (row.time) } td.figure { (share) }
-                        td {
-                            i.bar data-cause=(row.name) style={ "width:" (share) } {}
-                            @if let Some(summary) = row.evidence.first() { (plain(summary)) }
-                        }
-                    }
-                } }
-                ul.advice { @for note in &section.notes { @if let Note::Advice(advice) = note {
-                    @for each in advice {
-                        li.futile[each.is_futile] { b { (each.gain) } span { (plain(&each.text)) } }
-                    }
-                } } }
-            }
-            details {
-                summary { "Steps, stalls, start-up and limits" }
-                dl { @for note in &section.notes { @if let Note::Lines(label, lines) = note {
-                    dt { (label) }
-                    dd { @for line in lines { div { (plain(line)) } } }
-                } } }
-            }
+    let main = html! {
+        @if let Some((what, why)) = outline.nothing_seen {
+            section { h1.unsure { (what) } p { (why) } }
         }
-    }
-}
-
-fn lost_time(outline: &Outline) -> Markup {
-    html! {
-        section {
-            h2 { "Where the time goes " small { "utilisation over the whole run, from flattering to honest" } }
-            div.columns {
-                @for section in &outline.sections { @for note in &section.notes {
-                    @if let Note::Utilization(levels) = note { table.utilization {
-                        caption { (plain(&section.title)) }
-                        @for (name, level) in levels { tr {
-                            th { (name) }
-                            @match level {
-                                Ok(share) => { td.figure { (share) } td { i.bar style={ "width:" (share) } {} } }
-                                Err(reason) => { td.faint colspan="2" { "unavailable: " (plain(reason)) } }
-                            }
-                        } }
-                    } }
-                } }
-                @if !outline.lost_time.is_empty() { table {
-                    caption { (outline.lost_time_heading) }
-                    @for [name, time, cost] in &outline.lost_time {
-                        tr { th { (name) } td.figure { (time) } td { (cost) } }
-                    }
-                } }
-            }
+        @if let Some((tone, answer)) = &outline.answer {
+            section { h1.(class_of(*tone)) { (plain(answer)) } }
         }
-    }
+        @for section in &outline.sections { (verdict::draw(section, typical_of(section))) }
+        @for warning in &outline.warnings { p.warning { (plain(warning)) } }
+        (PreEscaped(include_str!("pictures.html")))
+        (verdict::lost_time(&outline))
+        @if let Some(cost) = &outline.own_cost { p { (cost) } }
+        div #tip hidden {}
+        style { (PreEscaped(PLOT_STYLE)) }
+        script #data type="application/json" { (PreEscaped(data)) }
+        script { (PreEscaped(SCRIPTS)) }
+    };
+    frame::write(&plain(&report.job.host), &header, &main, out)
 }

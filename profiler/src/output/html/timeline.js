@@ -1,67 +1,44 @@
-// Each GPU's idle time over the threads' lanes, on one zoomable axis.
+// Each GPU's steps and idle time over the threads' lanes, on one zoomable axis.
 (() => {
-  if (!data.gpus.length) return void (byId("timeline").hidden = true);
-  const LABELS = 190, AXIS = 22, LANE = 17, GPU = data.gpus.length > 4 ? 28 : 46;
-  const STATE_COLOURS = ["#43ad6b", "#a5d6b5", "#f06a6a", "#4d9bf0", "#3fc1b0", "#f7c08a", null];
-  const [gpuCanvas, laneCanvas] = [byId("gpus"), byId("lanes")];
+  if (!gpus.length) return void (byId("timeline").hidden = true);
+  const AXIS = 22, LANE = 17, STEPS = 14, GPU = gpus.length > 4 ? 28 : 46, MOST_LISTED = 5;
+  const [gpuCanvas, laneCanvas, laneBox] = ["gpus", "lanes", "lane-box"].map(byId);
 
-  // An item has a start, an end, and parts: a colour with the time that it takes up.
-  const gpus = data.gpus.map((gpu) => ({
-    ...gpu,
-    items: gpu.slices.map(([start, length, path, ...rest]) => {
-      const parts = [];
-      for (let at = 0; at < rest.length; at += 2) parts.push([colourOf(text(rest[at])), rest[at + 1], text(rest[at])]);
-      const idle = parts.reduce((sum, part) => sum + part[1], 0);
-      return { start, end: start + Math.max(length, 1), parts, idle, path: gpu.paths[path], label: gpu.label };
-    }),
-  }));
-  const lanes = data.lanes.map((lane) => {
-    const items = [];
-    for (let at = 0, reached = 0; at < lane.runs.length; at += 3) {
-      const [start, length, state] = [reached + lane.runs[at], lane.runs[at + 1], lane.runs[at + 2]];
-      reached = start + length;
-      if (length) items.push({ start, end: reached, state, parts: [[STATE_COLOURS[state], length]] });
-    }
-    return { ...lane, items };
-  });
-  const longest = gpus.flatMap((gpu) => gpu.items).filter((item) => item.path).sort((a, b) => b.idle - a.idle);
-
-  let [from, to] = [Math.min(...gpus.map((gpu) => gpu.window[0])), Math.max(...gpus.map((gpu) => gpu.window[1]))];
-  let chosen = null;
-  const plotWidth = () => Math.max(gpuCanvas.clientWidth - LABELS, 1);
-  const xOf = (time) => LABELS + ((time - from) / (to - from)) * plotWidth();
-  const timeAt = (x) => from + ((x - LABELS) / plotWidth()) * (to - from);
-
-  function firstEndingAfter(items, time) {
-    let [low, high] = [0, items.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (items[middle].end > time) high = middle;
-      else low = middle + 1;
-    }
-    return low;
+  // Several recordings get a heading each.
+  function stack(items, top, rowsOf) {
+    const rows = items.flatMap((item, at) => {
+      const heading = item.recording !== items[at - 1]?.recording && data.recordings[item.recording];
+      return [...(heading ? [{ heading, height: LANE }] : []), ...rowsOf(item, at)];
+    });
+    for (const row of rows) [row.top, top] = [top, top + row.height];
+    return { rows, height: top };
   }
+  const upper = stack(gpus, AXIS, (gpu, number) => [...(gpu.steps.length ? [{ gpu, number, isSteps: true, height: STEPS }] : []), { gpu, number, height: GPU }]);
+  const lower = stack(data.lanes, 0, (lane) => [{ lane, runs: track(lane.runs, "kind"), height: LANE }]);
+
+  let labels = 0, width = 1;
+  const xOf = (time) => labels + ((time - view.from) / (view.to - view.from)) * width;
+  const timeAt = (x) => view.from + ((x - labels) / width) * (view.to - view.from);
 
   // Each column of pixels stacks the colours in it, so that shares are true at any zoom.
-  function paint(pen, items, top, height) {
-    const perColumn = (to - from) / plotWidth();
-    let first = firstEndingAfter(items, from);
-    for (let column = 0; column < plotWidth(); column++) {
-      const [start, end] = [from + column * perColumn, from + (column + 1) * perColumn];
-      const shares = new Map();
-      while (first < items.length && items[first].end <= start) first++;
-      for (let at = first; at < items.length && items[at].start < end; at++) {
-        const item = items[at];
-        const inside = (Math.min(end, item.end) - Math.max(start, item.start)) / (item.end - item.start);
-        for (const [colour, time] of item.parts) if (colour) shares.set(colour, (shares.get(colour) ?? 0) + (inside * time) / perColumn);
+  // `each` tells of every span in view: its index, a kind, and the share of it that the kind takes up.
+  function paint(pen, spans, kinds, top, height, each) {
+    const shares = [], scale = width / (view.to - view.from), [first, last] = within(spans, view.from, view.to);
+    const add = (at, kind, share) => {
+      const [left, right] = [Math.max((spans.start[at] - view.from) * scale, 0), Math.min((spans.end[at] - view.from) * scale, width)];
+      const columns = (shares[kind] ??= new Float32Array(width));
+      for (let x = Math.floor(left); x < right; x++) columns[x] += share * (Math.min(x + 1, right) - Math.max(x, left));
+    };
+    for (let at = first; at < last; at++) each(at, add);
+    const filled = new Float32Array(width);
+    shares.forEach((columns, kind) => {
+      if (!kinds[kind][1]) return;
+      pen.fillStyle = kinds[kind][1];
+      for (let x = 0; x < width; x++) {
+        const share = Math.min(columns[x], 1 - filled[x]);
+        if (share > 0.004) pen.fillRect(labels + x, top + height * (1 - (filled[x] += share)), 1, height * share);
       }
-      let bottom = top + height;
-      for (const [colour, share] of [...shares].sort()) {
-        const tall = Math.min(share * height, bottom - top);
-        pen.fillStyle = colour;
-        pen.fillRect(LABELS + column, (bottom -= tall), 1, tall);
-      }
-    }
+    });
   }
 
   function prepare(canvas, height) {
@@ -74,126 +51,149 @@
   }
 
   function band(pen, colour, [start, end], top, height, least = 0) {
-    const [left, right] = [Math.max(xOf(start), LABELS), Math.min(xOf(end), LABELS + plotWidth())];
+    const [left, right] = [Math.max(xOf(start), labels), Math.min(xOf(end), labels + width)];
     pen.fillStyle = colour;
     if (right >= left) pen.fillRect(left, top, Math.max(right - left, least), height);
   }
 
-  function draw() {
-    const [ink, faint, ground, glow] = isDark()
-      ? ["#e4e8ee", "#929cab", "#262d38", "#ffffff40"] : ["#1a1f29", "#626b7a", "#e8ebf0", "#1a1f2933"];
-    const write = (pen, words, x, y, colour, font) => {
-      [pen.fillStyle, pen.font] = [colour, `${font} system-ui, sans-serif`];
-      pen.fillText(words, x, y, LABELS - 18);
-    };
-    const top = prepare(gpuCanvas, AXIS + gpus.length * GPU);
-    const rough = ((to - from) * 110) / plotWidth(), decade = 10 ** Math.floor(Math.log10(rough));
-    const step = [1, 2, 5, 10].map((each) => each * decade).find((each) => each >= rough);
-    for (let time = Math.ceil(from / step) * step; time < to; time += step) {
-      write(top, `${(time / 1e6).toFixed(Math.max(0, 6 - Math.floor(Math.log10(step))))} s`, xOf(time) + 4, 9, faint, "11px");
-      top.fillRect(xOf(time), 4, 1, AXIS - 7);
-    }
-    gpus.forEach((gpu, row) => {
-      write(top, gpu.label, 0, AXIS + (row + 0.45) * GPU, ink, "600 13px");
-      band(top, ground, gpu.window, AXIS + row * GPU, GPU - 4);
-      paint(top, gpu.items, AXIS + row * GPU, GPU - 4);
-    });
-    const bottom = prepare(laneCanvas, lanes.length * LANE);
-    lanes.forEach((lane, row) => {
-      write(bottom, lane.label, lane.isMain ? 0 : 12, (row + 0.45) * LANE, lane.isMain ? ink : faint, "12px");
-      if (lane.items.length) band(bottom, ground, [lane.items[0].start, lane.items.at(-1).end], row * LANE, LANE - 3);
-      paint(bottom, lane.items, row * LANE, LANE - 3);
-    });
-    if (chosen) {
-      band(top, ink, [chosen.start, chosen.end], AXIS - 4, 3, 3);
-      band(top, glow, [chosen.start, chosen.end], AXIS, gpus.length * GPU, 2);
-      band(bottom, glow, [chosen.start, chosen.end], 0, lanes.length * LANE, 2);
-    }
-    byId("timeline").dataset.range = `${Math.round(from)} ${Math.round(to)}`;
+  function write(pen, words, x, y, colour, font, room = labels - 8 - x) {
+    [pen.fillStyle, pen.font] = [colour, `${font} system-ui, sans-serif`];
+    pen.fillText(words, x, y, room);
   }
 
-  function show(start, length) {
-    const kept = Math.min(Math.max(length, 100), Math.max(data.length, 100));
-    from = Math.max(0, Math.min(start, data.length - kept));
-    to = from + kept;
-    draw();
-  }
-  const zoom = (around, factor) => show(around - (around - from) * factor, (to - from) * factor);
-
-  const causesOf = (item) => item.parts.map(([, time, cause]) => `${cause} ${percent(time, item.idle)}`).join(", ");
-
-  function choose(item) {
-    chosen = item;
-    const box = byId("chain");
-    box.replaceChildren();
-    if (item) {
-      box.style.borderColor = item.parts[0][0];
-      const length = item.end - item.start, several = item.idle < 0.9 * length ? ` of ${duration(length)}` : "";
-      element("b", box, `${item.label} idle for ${duration(item.idle)}${several} at ${(item.start / 1e6).toFixed(3)} s`);
-      element("span", box, ` · ${causesOf(item)}`).className = "faint";
-      const [chain, stack] = item.path ?? [[], []];
-      const list = element("ol", box);
-      for (const link of chain) element("li", list, text(link));
-      if (stack.length) element("div", box, `Stack: ${stack.map(text).join(" ‹ ")}`).className = "faint";
-    }
-    draw();
+  function hatching(pen) {
+    const tile = Object.assign(document.createElement("canvas"), { width: 6, height: 6 }), brush = tile.getContext("2d");
+    brush.fillStyle = themed("card");
+    for (let at = 0; at < 12; at++) brush.fillRect((6 - (at >> 1) + (at & 1)) % 6, at >> 1, 1, 1);
+    return pen.createPattern(tile, "repeat");
   }
 
-  function itemAt(event) {
-    const row = event.target === gpuCanvas ? gpus[Math.floor((event.offsetY - AXIS) / GPU)] : lanes[Math.floor(event.offsetY / LANE)];
-    if (!row || event.offsetX < LABELS) return null;
-    const [start, end] = [timeAt(event.offsetX - 1), timeAt(event.offsetX + 1)];
-    let best = null;
-    for (let at = firstEndingAfter(row.items, start); at < row.items.length && row.items[at].start < end; at++) {
-      if (!best || row.items[at].parts[0][1] > best.parts[0][1]) best = row.items[at];
+  function drawSteps(pen, { gpu: { steps, parts, startup, evaluations }, top }, { ink, faint, ground }) {
+    write(pen, "steps", 12, top + 6, faint, "12px");
+    for (const [name, span] of [["start-up", startup], ...evaluations.map((span) => ["evaluation", span])]) {
+      band(pen, ground, span, top, STEPS - 2);
+      const [left, right] = [Math.max(xOf(span[0]), labels), Math.min(xOf(span[1]), labels + width)];
+      if (right - left > 64) write(pen, name, left + 4, top + 6, faint, "11px", 60);
     }
-    return best;
+    paint(pen, parts, data.parts, top, STEPS - 2, (at, add) => add(at, parts.kind[at], 1));
+    const [first, last] = within(steps, view.from, view.to);
+    if ((last - first) * 6 < width) for (let at = first; at < last; at++) band(pen, ink, [steps.end[at], steps.end[at]], top, STEPS - 2, 1);
+  }
+
+  function drawGpus(inks) {
+    const pen = prepare(gpuCanvas, upper.height), stripes = hatching(pen), chosen = chosenSpan();
+    const rough = ((view.to - view.from) * 100) / width, decade = 10 ** Math.floor(Math.log10(rough));
+    const tick = [1, 2, 5, 10].map((each) => each * decade).find((each) => each >= rough);
+    for (let time = Math.ceil(view.from / tick) * tick; time < view.to; time += tick) {
+      write(pen, `${(time / 1e6).toFixed(Math.max(0, 6 - Math.floor(Math.log10(tick))))} s`, xOf(time) + 4, 9, inks.faint, "11px", 90);
+      pen.fillRect(xOf(time), 4, 1, AXIS - 7);
+    }
+    for (const row of upper.rows) {
+      const { gpu, top } = row;
+      if (row.heading) write(pen, row.heading, 0, top + 8, inks.ink, "12px", labels + width);
+      else if (row.isSteps) drawSteps(pen, row, inks);
+      else {
+        write(pen, gpu.label, 0, top + 0.45 * GPU, inks.ink, "600 13px");
+        band(pen, inks.ground, gpu.window, top, GPU - 4);
+        paint(pen, gpu.slices, data.causes, top, GPU - 4, (at, add) => {
+          const slice = gpu.rows[at];
+          for (let each = 4; each < slice.length; each += 2) add(at, slice[each], slice[each + 1] / (slice[1] - slice[0] || 1));
+        });
+        for (const span of gpu.inferred) band(pen, stripes, span, top, GPU - 4);
+        if (chosen && row.number === view.gpu) band(pen, inks.ink, [chosen.start, chosen.end], top + GPU - 4, 3, 3);
+      }
+    }
+  }
+
+  // Only the rows that are scrolled into view.
+  function drawLanes({ ink, faint, ground, glow }) {
+    const pen = prepare(laneCanvas, lower.height), chosen = chosenSpan();
+    const isInView = ({ top }) => top + LANE > laneBox.scrollTop && top < laneBox.scrollTop + laneBox.clientHeight;
+    for (const { heading, lane, runs, top } of lower.rows.filter(isInView)) {
+      if (heading) write(pen, heading, 0, top + 8, ink, "600 12px", labels + width);
+      if (!runs?.length) continue;
+      write(pen, lane.label, lane.isMain ? 0 : 12, top + 8, lane.isMain ? ink : faint, "12px");
+      band(pen, ground, [runs.start[0], runs.end.at(-1)], top, LANE - 3);
+      paint(pen, runs, data.states, top, LANE - 3, (at, add) => add(at, runs.kind[at], 1));
+    }
+    if (chosen) for (const edge of [chosen.start, chosen.end]) band(pen, glow, [edge, edge], 0, lower.height, 1);
+  }
+
+  const inks = () => ({ ink: themed("ink"), faint: themed("faint"), ground: themed("ground"), glow: themed("ink") });
+  laneBox.onscroll = () => drawLanes(inks());
+  watch(["gpu", "step", "at", "from", "to"], () => {
+    labels = Math.min(190, Math.round(gpuCanvas.clientWidth * 0.3));
+    width = Math.max(gpuCanvas.clientWidth - labels, 1);
+    drawGpus(inks());
+    drawLanes(inks());
+  });
+
+  const zoom = (factor, around = (view.from + view.to) / 2) => show(range(around - (around - view.from) * factor, (view.to - view.from) * factor));
+  const move = (time) => show(range(view.from + time, view.to - view.from));
+  const moveStep = (by) => show(stepView(view.gpu, view.step === null ? within(gpus[view.gpu].steps, view.from, view.to)[0] : stepIndex() + by));
+
+  const stalls = [...listedStalls, ...gpus.flatMap((gpu, number) => gpu.rows.flatMap(([start, end, , isStall]) => (
+    isStall && !gpu.stalls.some(([span]) => span[0] < end && start < span[1]) ? [{ gpu: number, start, end }] : []
+  )))].sort((a, b) => b.end - b.start - (a.end - a.start));
+  function nextStall() {
+    const current = stalls.findIndex(({ gpu, start, end }) => gpu === view.gpu && view.at !== null && start <= view.at && view.at < end);
+    const stall = stalls[(current + 1) % stalls.length];
+    if (stall) show(idleView(stall.gpu, stall));
+  }
+  byId("next-stall").hidden = !stalls.length;
+  for (const stall of listedStalls.slice(0, MOST_LISTED)) {
+    const whose = gpus.length > 1 ? `${gpus[stall.gpu].name}: ` : "";
+    if (!byId("stalls").firstChild) element("span", byId("stalls"), "Longest stalls");
+    element("button", byId("stalls"), `${whose}${duration(stall.idle)} at ${moment(stall.start)}`).onclick = () => show(idleView(stall.gpu, stall));
+  }
+
+  // Gives words for what is under the pointer, and the view that a click leads to.
+  function under({ target, offsetX, offsetY }) {
+    const row = (target === gpuCanvas ? upper : lower).rows.find(({ top, height }) => top <= offsetY && offsetY < top + height);
+    if (!row || row.heading || offsetX < labels) return [];
+    const [from, to, time] = [offsetX - 1, offsetX + 1, offsetX].map(timeAt);
+    if (row.gpu && !row.isSteps) {
+      const [slice] = slicesIn(row.gpu, from, to).sort((a, b) => b.idle - a.idle);
+      return slice ? [`${describeIdle(row.gpu, slice)}\n${causesOf(slice)}`, idleView(row.number, slice)] : [];
+    }
+    const [at, after] = within(row.runs ?? row.gpu.steps, time, time + 1);
+    if (at >= after) return [];
+    return row.runs ? [`${data.states[row.runs.kind[at]][0]}, ${duration(row.runs.end[at] - row.runs.start[at])}`] : [describeStep(row.gpu, at), stepView(row.number, at)];
   }
 
   for (const canvas of [gpuCanvas, laneCanvas]) {
     let grip = null;
     canvas.onpointerdown = (event) => (grip = { x: event.offsetX, time: timeAt(event.offsetX), moved: false });
     canvas.onpointermove = (event) => {
-      if (event.buttons && grip && (grip.moved ||= Math.abs(event.offsetX - grip.x) > 3)) {
-        return show(from + grip.time - timeAt(event.offsetX), to - from);
-      }
-      const item = itemAt(event);
-      showTip(event, item && (canvas === gpuCanvas
-        ? `idle for ${duration(item.idle)}\n${causesOf(item)}` : `${data.states[item.state]}, ${duration(item.end - item.start)}`));
+      if (event.buttons && grip && (grip.moved ||= Math.abs(event.offsetX - grip.x) > 3)) move(grip.time - timeAt(event.offsetX));
+      else showTip(event, under(event)[0]);
     };
     canvas.onpointerleave = (event) => showTip(event, null);
-    canvas.onclick = (event) => canvas === gpuCanvas && !grip?.moved && choose(itemAt(event));
-    canvas.ondblclick = (event) => zoom(timeAt(event.offsetX), 0.25);
+    canvas.onclick = (event) => !grip?.moved && show(under(event)[1] ?? {});
     canvas.onwheel = (event) => {
       if (!event.ctrlKey && !event.metaKey) return;
       event.preventDefault();
-      zoom(timeAt(event.offsetX), Math.exp(Math.max(-60, Math.min(event.deltaY, 60)) / 150));
+      zoom(Math.exp(Math.max(-60, Math.min(event.deltaY, 60)) / 150), timeAt(event.offsetX));
     };
   }
-  byId("zoom-in").onclick = () => zoom((from + to) / 2, 0.5);
-  byId("zoom-out").onclick = () => zoom((from + to) / 2, 2);
-  byId("zoom-all").onclick = () => show(0, data.length);
-  byId("next-stall").onclick = () => {
-    const stall = longest[(longest.indexOf(chosen) + 1) % longest.length];
-    if (!stall) return;
-    show(stall.start - 4 * (stall.end - stall.start), 9 * (stall.end - stall.start));
-    choose(stall);
+  const [zoomIn, zoomOut, showAll] = [() => zoom(0.5), () => zoom(2), () => show(wholeRun)];
+  const keys = {
+    ArrowLeft: () => move((view.from - view.to) / 5), ArrowRight: () => move((view.to - view.from) / 5),
+    "+": zoomIn, "=": zoomIn, "-": zoomOut, Home: showAll, n: nextStall, "[": () => moveStep(-1), "]": () => moveStep(1),
   };
+  gpuCanvas.onkeydown = (event) => {
+    if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    keys[event.key]();
+  };
+  for (const [id, action] of [["zoom-in", zoomIn], ["zoom-out", zoomOut], ["zoom-all", showAll], ["next-stall", nextStall]]) byId(id).onclick = action;
 
-  function legend(id, entries) {
-    for (const [name, colour] of entries) {
-      const entry = element("span", byId(id));
-      element("i", entry, "", { background: colour ?? "var(--line)" });
-      entry.append(name);
-    }
-  }
-  const idle = new Map();
-  for (const gpu of gpus) for (const item of gpu.items) for (const [, time, cause] of item.parts) idle.set(cause, (idle.get(cause) ?? 0) + time);
-  const ranked = [...idle].sort((a, b) => b[1] - a[1]).filter(([, time], _, all) => time * 200 >= all[0][1]);
-  legend("cause-legend", [["busy", null], ...ranked.map(([cause]) => [cause, colourOf(cause)])]);
-  legend("state-legend", data.states.map((name, state) => [name, STATE_COLOURS[state]]));
+  const idle = data.causes.map(() => 0);
+  for (const gpu of gpus) for (const slice of gpu.rows) for (let each = 4; each < slice.length; each += 2) idle[slice[each]] += slice[each + 1];
+  const ranked = data.causes.map((cause, at) => [...cause, idle[at]]).filter((cause) => cause[2]).sort((a, b) => b[2] - a[2]);
+  const inferred = gpus.some((gpu) => gpu.inferred.length) ? [["hatched: inferred from NVML, with no launch watched", "var(--hatching)"]] : [];
+  const parts = data.parts.filter((_, kind) => gpus.some((gpu) => gpu.parts.kind.includes(kind)));
+  legend("cause-legend", [["busy"], ...ranked, ...inferred, ...parts.map(([name, colour]) => [`step: ${name}`, colour])]);
+  legend("state-legend", data.states);
   if (data.lanesLeftOut) element("span", byId("state-legend"), `(quieter threads left out: ${data.lanesLeftOut})`);
-
-  addEventListener("resize", draw);
-  choose(longest[0] ?? null);
 })();

@@ -72,6 +72,9 @@ fn gpus(group: &[&GpuReport], report: &Report) -> String {
     if hosts.len() > 1 {
         return format!("{} {}s on {} nodes", group.len(), first.kind(), hosts.len());
     }
+    // Ranks that share a GPU may each have a recording.
+    let mut group = group.to_vec();
+    group.dedup_by_key(|gpu| gpu.number());
     let runs = group.chunk_by(|a, b| {
         a.mig_index.or(b.mig_index).is_none() && a.index.checked_add(1) == Some(b.index)
     });
@@ -108,4 +111,19 @@ pub fn users(group: &[&GpuReport]) -> String {
         users.push(format!("{more} more"));
     }
     users.join(", ")
+}
+
+/// The files that the group comes from, unless its title has them.
+pub fn recordings(group: &[&GpuReport], report: &Report) -> Vec<String> {
+    const MOST_SHOWN: usize = 4;
+    let named = group.iter().filter(|_| report.jobs() == 1);
+    let mut files: Vec<_> = named
+        .filter_map(|gpu| Some(format!("{} on {}", gpu.recording.as_ref()?, gpu.host)))
+        .collect();
+    files.dedup();
+    if files.len() > MOST_SHOWN {
+        let more = files.drain(MOST_SHOWN..).count();
+        files.push(format!("{more} more"));
+    }
+    files
 }

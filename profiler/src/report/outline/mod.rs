@@ -88,9 +88,13 @@ fn section(group: &[&GpuReport], report: &Report) -> Section {
         )
     };
     let rest: f64 = small.iter().map(|each| each.seconds).sum();
+    let names: Vec<_> = small.iter().map(|each| each.cause.name()).collect();
     Section {
         title: groups::title(group, report),
+        uuid: gpu.uuid.clone(),
+        recording: gpu.recording.clone(),
         device: gpu.name.clone(),
+        idle_time: duration(idle_s),
         idle: gpu.idle_s.map_or("an unknown share".to_owned(), |idle| {
             percent(idle, gpu.window_s)
         }),
@@ -98,8 +102,13 @@ fn section(group: &[&GpuReport], report: &Report) -> Section {
         tone,
         verdict,
         causes: shown.into_iter().map(of_cause).collect(),
-        smaller: (rest > SMALLEST_CAUSE / 2.0 * idle_s)
-            .then(|| row(format!("{} smaller", small.len()), rest, Vec::new())),
+        smaller: (rest > SMALLEST_CAUSE / 2.0 * idle_s).then(|| {
+            row(
+                format!("{} smaller", small.len()),
+                rest,
+                vec![names.join(", ")],
+            )
+        }),
         notes: notes::about(group, report),
     }
 }

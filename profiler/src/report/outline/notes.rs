@@ -26,7 +26,7 @@ pub const NOTABLE_SPINNING: f64 = 0.1;
 
 /// The first of the group stands for it.
 pub fn about(group: &[&GpuReport], report: &Report) -> Vec<Note> {
-    let gpu = group[0];
+    let (gpu, origin) = (group[0], group[0].window_start_s);
     let needs_naming = report.gpus.len() > 1 || report.job.attached || gpu.processes.len() > 1;
     let is_starved = gpu.verdict != Verdict::Healthy && !gpu.is_mostly_spinning();
     let has_advice = is_starved && gpu.advice.iter().any(|each| !each.wont_help);
@@ -52,11 +52,18 @@ pub fn about(group: &[&GpuReport], report: &Report) -> Vec<Note> {
     let lowered =
         |(by, seconds): &(&str, f64)| format!("lowered by {by} for {}", duration(*seconds));
     let mut notes = vec![
+        Note::Lines("From", groups::recordings(group, report)),
         Note::Lines(
             "Used by",
             Vec::from_iter(needs_naming.then(|| groups::users(group))),
         ),
-        Note::Lines("Hung", gpu.hang.iter().flat_map(hang).collect()),
+        Note::Lines(
+            "Hung",
+            gpu.hang
+                .iter()
+                .flat_map(|each| hang(each, origin))
+                .collect(),
+        ),
         Note::Lines("Ranks", Vec::from_iter(spinning(gpu))),
         Note::Lines("Path", Vec::from_iter(path)),
         Note::Advice(if is_starved { advice(gpu) } else { Vec::new() }),
@@ -65,7 +72,10 @@ pub fn about(group: &[&GpuReport], report: &Report) -> Vec<Note> {
             Vec::from_iter(has_advice.then(|| FIXES.to_owned())),
         ),
         Note::Lines("Clocks", clocks.map(lowered).collect()),
-        Note::Lines("Phases", gpu.phases.iter().map(phase).collect()),
+        Note::Lines(
+            "Phases",
+            gpu.phases.iter().map(|each| phase(each, origin)).collect(),
+        ),
         Note::Lines(
             "Steps",
             gpu.steps
@@ -75,7 +85,7 @@ pub fn about(group: &[&GpuReport], report: &Report) -> Vec<Note> {
         ),
         Note::Lines("Parts", gpu.steps.iter().flat_map(parts).collect()),
         Note::Lines("Eval", Vec::from_iter(evaluation(gpu))),
-        Note::Lines("Stalls", stalls.map(stall).collect()),
+        Note::Lines("Stalls", stalls.map(|each| stall(each, origin)).collect()),
         Note::Lines("Start-up", startup(gpu)),
         Note::Utilization(levels(&gpu.utilization)),
         Note::Lines("Limits", limits(&gpu.limits)),
@@ -125,6 +135,10 @@ fn advice(gpu: &GpuReport) -> Vec<Suggestion> {
             None => format!("{:.1}x", advice.speedup),
         },
         text: advice.text.clone(),
+        line: advice
+            .location
+            .as_ref()
+            .map(|at| format!("{}:{}", at.file, at.line)),
         is_futile: advice.wont_help || advice.speedup < LEAST_GAIN,
     });
     let ceiling = gpu
@@ -134,14 +148,18 @@ fn advice(gpu: &GpuReport) -> Vec<Suggestion> {
     let ceiling = ceiling.map(|ceiling| Suggestion {
         gain: format!("{:.1}x", ceiling.speedup),
         text: "is the ceiling, with no idle time at all".to_owned(),
+        line: None,
         is_futile: ceiling.speedup < LEAST_GAIN,
     });
     advice.chain(ceiling).collect()
 }
 
-fn phase(phase: &Phase) -> String {
+fn phase(phase: &Phase, origin: f64) -> String {
     let verdict = phase.verdict.name();
-    let (start, end) = (phase.start_s, phase.start_s + phase.duration_s);
+    let (start, end) = (
+        origin + phase.start_s,
+        origin + phase.start_s + phase.duration_s,
+    );
     format!(
         "{start:.1} s to {end:.1} s: idle {}, {verdict}",
         percent(phase.idle_s, phase.duration_s)
@@ -202,10 +220,10 @@ fn evaluation(gpu: &GpuReport) -> Option<String> {
     ))
 }
 
-fn hang(hang: &Hang) -> Vec<String> {
+fn hang(hang: &Hang, origin: f64) -> Vec<String> {
     let when = format!(
         "no progress from {:.1} s to the end, {} later; {}: {}",
-        hang.start_s,
+        origin + hang.start_s,
         duration(hang.seconds),
         hang.cause.name(),
         hang.summary
@@ -214,7 +232,7 @@ fn hang(hang: &Hang) -> Vec<String> {
     std::iter::once(when).chain(chain).collect()
 }
 
-fn stall(stall: &Stall) -> String {
+fn stall(stall: &Stall, origin: f64) -> String {
     let others = match stall.idle_workers {
         0 => String::new(),
         count => format!("; {} had nothing to do", counted(count as f64, "worker")),
@@ -223,7 +241,7 @@ fn stall(stall: &Stall) -> String {
     format!(
         "{} at {:.1} s, {}: {chain}{others}",
         duration(stall.seconds),
-        stall.start_s,
+        origin + stall.start_s,
         stall.cause.name()
     )
 }

@@ -10,8 +10,12 @@ pub enum Tone {
 /// One GPU, or several that are alike.
 pub struct Section {
     pub title: String,
+    /// Of the GPU that stands for the rest.
+    pub uuid: String,
+    pub recording: Option<String>,
     pub device: String,
     pub idle: String,
+    pub idle_time: String,
     pub window: String,
     pub tone: Tone,
     pub verdict: &'static str,
@@ -40,5 +44,7 @@ pub enum Note {
 pub struct Suggestion {
     pub gain: String,
     pub text: String,
+    /// The one to change, with its file's whole path.
+    pub line: Option<String>,
     pub is_futile: bool,
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::shapes::{Grain, Lane, State, WakeUp};
+use super::clock::since_start;
+use super::shapes::{Lane, State, WakeUp};
 use crate::analysis::aggregate::Totals;
 use crate::recording::{Operation, Target};
 use crate::timeline::{Activity, Nanos, Segment, Span, ThreadId, Timeline, seconds, storage};
@@ -16,42 +17,22 @@ type Runs = Vec<(Span, State)>;
 #[derive(Default)]
 pub struct ThreadStates {
     runs: BTreeMap<ThreadId, Runs>,
-    /// When, by whom and of whom.
-    wakes: Vec<(Nanos, ThreadId, ThreadId)>,
 }
 
 impl ThreadStates {
-    pub fn of(timeline: &Timeline, grain: Grain) -> Self {
-        let mut states = Self::default();
-        for id in timeline.threads.ids() {
-            let thread = &timeline.threads[id];
-            let segments = thread.segments_in(timeline.focus).iter();
-            let runs = joined(segments.map(|segment| {
-                (
-                    segment.span.clip(timeline.focus),
-                    state_of(timeline, segment),
-                )
-            }));
-            if !runs.is_empty() {
-                states.runs.insert(id, runs);
-            }
-            let wakes = thread
-                .wakes
-                .iter()
-                .filter(|wake| grain == Grain::Exact && timeline.focus.contains(wake.time));
-            states
-                .wakes
-                .extend(wakes.map(|wake| (wake.time, id, wake.thread)));
+    pub fn of(timeline: &Timeline) -> Self {
+        let all = timeline
+            .threads
+            .ids()
+            .map(|id| (id, runs_of(timeline, id, timeline.focus)));
+        Self {
+            runs: all.filter(|(_, runs)| !runs.is_empty()).collect(),
         }
-        states
     }
 
-    pub fn merge(&mut self, later: Self, grain: Option<Grain>) {
-        self.wakes.extend(later.wakes);
+    pub fn merge(&mut self, later: Self) {
         let all = || self.runs.values().flatten();
-        if grain != Some(Grain::Exact)
-            && self.runs.values().map(Vec::len).sum::<usize>() > 2 * RUNS_ON_A_PAGE
-        {
+        if self.runs.values().map(Vec::len).sum::<usize>() > 2 * RUNS_ON_A_PAGE {
             let covered: f64 = all().map(|(span, _)| span.len() as f64).sum();
             let width = (covered / RUNS_ON_A_PAGE as f64) as Nanos + 1;
             for runs in self.runs.values_mut() {
@@ -62,6 +43,11 @@ impl ThreadStates {
             self.runs.entry(id).or_default().extend(runs);
         }
     }
+}
+
+fn runs_of(timeline: &Timeline, id: ThreadId, span: Span) -> Runs {
+    let segments = timeline.threads[id].segments_in(span).iter();
+    joined(segments.map(|segment| (segment.span.clip(span), state_of(timeline, segment))))
 }
 
 fn joined(runs: impl Iterator<Item = (Span, State)>) -> Runs {
@@ -75,56 +61,77 @@ fn joined(runs: impl Iterator<Item = (Span, State)>) -> Runs {
     joined
 }
 
-/// Also gives the wake-ups, and the number of threads that were left out.
-pub fn draw(
+/// With about `most` runs at most, within `span`.
+fn lane(timeline: &Timeline, id: ThreadId, mut runs: Runs, span: Span, most: usize) -> Lane {
+    let threads = &timeline.threads;
+    let (thread, process) = (&threads[id], &threads[threads[id].process]);
+    if runs.len() > most {
+        let clipped = runs
+            .into_iter()
+            .map(|(each, state)| (each.clip(span), state));
+        runs = coarsen(&clipped.collect(), span.len() / most.max(1) as Nanos + 1);
+    }
+    Lane {
+        pid: process.tid,
+        tid: thread.tid,
+        name: thread.name.clone(),
+        process_name: process.name.clone(),
+        runs: runs
+            .into_iter()
+            .map(|(span, state)| (since_start(timeline, span), state))
+            .collect(),
+    }
+}
+
+pub fn during(timeline: &Timeline, id: ThreadId, span: Span, most: usize) -> Lane {
+    lane(timeline, id, runs_of(timeline, id, span), span, most)
+}
+
+/// Also gives the number of threads that were left out.
+pub fn for_page(
     timeline: &Timeline,
     totals: &Totals,
     mut states: ThreadStates,
-    grain: Grain,
-) -> (Vec<Lane>, Vec<WakeUp>, usize) {
-    let (threads, origin) = (&timeline.threads, timeline.extent.start);
-    let mut ids: Vec<_> = states.runs.keys().copied().collect();
-    let (count, mut most_runs) = (ids.len(), usize::MAX);
-    if let Grain::Page(recordings) = grain {
-        ids = most_telling(totals, &states, (LANES_ON_A_PAGE / recordings).max(1));
-        most_runs = RUNS_ON_A_PAGE / recordings / ids.len().max(1);
+    recordings: usize,
+) -> (Vec<Lane>, usize) {
+    let mut ids = most_telling(totals, &states, (LANES_ON_A_PAGE / recordings).max(1));
+    let (left_out, most) = (
+        states.runs.len() - ids.len(),
+        RUNS_ON_A_PAGE / recordings / ids.len().max(1),
+    );
+    ids.sort_by_key(|&id| (timeline.threads[id].process, id));
+    let draw = |id| {
+        lane(
+            timeline,
+            id,
+            states.runs.remove(&id).unwrap_or_default(),
+            timeline.extent,
+            most,
+        )
+    };
+    (ids.into_iter().map(draw).collect(), left_out)
+}
+
+/// Every turn and wake-up of one excerpt.
+pub fn exact(timeline: &Timeline) -> (Vec<Lane>, Vec<WakeUp>) {
+    let runs = ThreadStates::of(timeline).runs;
+    let lane_of: HashMap<_, _> = runs.keys().copied().zip(0..).collect();
+    let mut wakes = Vec::new();
+    for (&id, from) in runs.keys().zip(0..) {
+        let own = timeline.threads[id]
+            .wakes
+            .iter()
+            .filter(|wake| timeline.focus.contains(wake.time));
+        wakes.extend(own.filter_map(|wake| {
+            Some(WakeUp {
+                time: wake.time - timeline.extent.start,
+                from,
+                to: *lane_of.get(&wake.thread)?,
+            })
+        }));
     }
-    ids.sort_by_key(|&id| (threads[id].process, id));
-    let lane = |&id: &ThreadId| {
-        let (thread, process) = (&threads[id], &threads[threads[id].process]);
-        let mut runs = states.runs.remove(&id).unwrap_or_default();
-        if runs.len() > most_runs {
-            runs = runs
-                .into_iter()
-                .map(|(span, state)| (span.clip(timeline.extent), state))
-                .collect();
-            runs = coarsen(&runs, timeline.extent.len() / most_runs.max(1) as Nanos + 1);
-        }
-        Lane {
-            pid: process.tid,
-            tid: thread.tid,
-            name: thread.name.clone(),
-            process_name: process.name.clone(),
-            runs: runs
-                .into_iter()
-                .map(|(span, state)| (span.start - origin, span.end - origin, state))
-                .collect(),
-        }
-    };
-    let lanes = ids.iter().map(lane).collect();
-    let lane_of: HashMap<_, _> = ids.iter().copied().zip(0..).collect();
-    let wake_up = |(time, from, to): (Nanos, _, _)| {
-        Some(WakeUp {
-            time: time - origin,
-            from: *lane_of.get(&from)?,
-            to: *lane_of.get(&to)?,
-        })
-    };
-    (
-        lanes,
-        states.wakes.into_iter().filter_map(wake_up).collect(),
-        count - ids.len(),
-    )
+    let draw = |(id, runs)| lane(timeline, id, runs, timeline.extent, usize::MAX);
+    (runs.into_iter().map(draw).collect(), wakes)
 }
 
 /// Those on the costliest chains, and then the busiest. A thread that did next to nothing is left out.

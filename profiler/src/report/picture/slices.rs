@@ -2,25 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::shapes::{Path, Slice};
+use super::clock::since_start;
+use super::shapes::{Idle, Path, Slice};
 use crate::analysis::aggregate::DeviceTotals;
 use crate::analysis::classify::{Attribution, Subject};
 use crate::analysis::findings::location;
 use crate::analysis::frameworks;
 use crate::analysis::topology::{Role, Topology};
-use crate::timeline::{Activity, Nanos};
+use crate::timeline::{Activity, Nanos, Span};
 
 const DEEPEST_STACK: usize = 6;
 
-/// Gives about `most` slices at most, and the paths that they point to.
-pub fn cut(
-    topology: &Topology,
-    device: &DeviceTotals,
-    origin: Nanos,
-    most: usize,
-) -> (Vec<Slice>, Vec<Path>) {
-    let window = device.window;
-    let intervals = &device.intervals.0;
+/// Of the gaps that reach into `window`. Gives about `most` slices at most.
+pub fn cut(topology: &Topology, device: &DeviceTotals, window: Span, most: usize) -> Idle {
+    let shown = |span| since_start(topology.timeline, span);
+    let intervals = device.intervals.within(window);
     let gaps = intervals.chunk_by(|a, b| a.gap == b.gap).count();
     let bin = if gaps > most {
         window.len() / (most as Nanos / 2).max(1) + 1
@@ -52,14 +48,23 @@ pub fn cut(
                     }
                     known.get(&path).copied()
                 });
+            let span = Span::new(
+                intervals[0].gap.start,
+                intervals[intervals.len() - 1].gap.end,
+            );
             Slice {
-                start: intervals[0].gap.start - origin,
-                end: intervals[intervals.len() - 1].gap.end - origin,
+                span: shown(span),
+                is_stall: intervals[0].is_stall && intervals[0].gap == span,
                 causes,
                 path,
             }
         });
-    (slices.collect(), paths)
+    let unprobed = &device.unprobed[window.overlapping(&device.unprobed, |&span| span)];
+    Idle {
+        slices: slices.collect(),
+        paths,
+        inferred: unprobed.iter().copied().map(shown).collect(),
+    }
 }
 
 fn path_of(

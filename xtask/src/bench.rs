@@ -38,7 +38,7 @@ pub enum Bench {
     /// Measure what whyidle costs, beside other profilers (about 90 minutes)
     Overhead {
         /// Run only this section
-        #[arg(long, value_parser = ["slowdown", "real", "driver", "flood", "neighbours", "attaching", "footprint", "reports", "watch"])]
+        #[arg(long, value_parser = ["slowdown", "real", "driver", "flood", "neighbours", "attaching", "footprint", "reports", "trace", "watch"])]
         only: Option<String>,
         /// Of each job with and without whyidle; more make the intervals narrower
         #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(8..))]

@@ -18,9 +18,13 @@ pub fn executable(shell: &Shell, name: &str, profile: &str) -> Result<PathBuf> {
         "cargo build --locked --package whyidle --profile {profile}"
     )
     .run()?;
+    let wanted = match name {
+        "end_to_end" | "in_vm" => ["--test", "end_to_end", "--test", "in_vm"].to_vec(),
+        benchmark => ["--bin", benchmark].to_vec(),
+    };
     let build = cmd!(
         shell,
-        "cargo build --locked --package whyidle-tests --bins --examples --test end_to_end --test in_vm --profile {profile}"
+        "cargo build --locked --package whyidle-tests --examples {wanted...} --profile {profile}"
     );
     built_by(build, name)
 }

@@ -19,6 +19,8 @@ use crate::trace::{self, Aligned, Beside, Records, Trace};
 
 /// Far more than the report on a whole cluster.
 const LARGEST_JSON: u64 = 256 << 20;
+/// Less than usual, since all of a trace's events are in memory meanwhile.
+const TRACE_EXCERPT_BYTES: usize = USUAL_EXCERPT_BYTES / 8;
 /// Bytes. A shorter recording takes no time to speak of.
 const WORTH_A_BAR: u64 = 4 << 20;
 
@@ -111,11 +113,16 @@ impl<'a> Input<'a> {
 
     fn excerpts<T>(self, reading: &Reading, consume: impl Consumer<T>) -> Result<T> {
         match self.kind {
-            Kind::Trace => Ok(cut(
-                &mut Records::of(&trace::read(self.bytes)?),
-                reading,
-                consume,
-            )),
+            Kind::Trace => {
+                memory::stay_small();
+                let trace = trace::read(self.bytes)?;
+                Ok(cut(
+                    &mut Records::of(&trace),
+                    TRACE_EXCERPT_BYTES,
+                    reading,
+                    consume,
+                ))
+            }
             Kind::SavedReport => bail!(
                 "it is JSON, but neither a recording nor a trace of PyTorch's profiler. A saved report goes to `diff` or `check`"
             ),
@@ -123,6 +130,7 @@ impl<'a> Input<'a> {
                 let mut chunks = Chunks::open(self.bytes)?;
                 let found = cut(
                     &mut Beside::new(&mut chunks, reading.traces),
+                    USUAL_EXCERPT_BYTES,
                     reading,
                     consume,
                 );
@@ -144,10 +152,15 @@ impl<'a> Input<'a> {
 trait Consumer<T>: FnOnce(&mut dyn FnMut() -> Excerpt) -> T {}
 impl<T, F: FnOnce(&mut dyn FnMut() -> Excerpt) -> T> Consumer<T> for F {}
 
-fn cut<T>(chunks: &mut impl Source, reading: &Reading, consume: impl Consumer<T>) -> T {
+fn cut<T>(
+    chunks: &mut impl Source,
+    bytes: usize,
+    reading: &Reading,
+    consume: impl Consumer<T>,
+) -> T {
     let mut cutter = Cutter::of(reading.part, reading.is_short_of_memory);
     consume(&mut || {
-        let mut excerpt = cutter.next(chunks, USUAL_EXCERPT_BYTES);
+        let mut excerpt = cutter.next(chunks, bytes);
         for start in &mut excerpt.records.starts {
             start.steps.overrule(&reading.hints);
         }

@@ -36,7 +36,7 @@ pub struct Section {
 
 fn main() {
     let Arguments { only, pairs } = Arguments::parse();
-    let sections: [(&str, &dyn Fn() -> Section); 9] = [
+    let sections: [(&str, &dyn Fn() -> Section); 10] = [
         ("slowdown", &|| slowdown::measure(pairs)),
         ("real", &|| slowdown::of_real_programs(pairs)),
         ("driver", &real_driver::measure),
@@ -45,6 +45,7 @@ fn main() {
         ("attaching", &|| neighbours::just_attached(pairs)),
         ("footprint", &footprint::measure),
         ("reports", &reports::measure),
+        ("trace", &reports::of_trace),
         ("watch", &watching::measure),
     ];
     let chosen = sections

@@ -51,7 +51,6 @@ pub fn measure() -> Section {
         rows: rows
             .into_iter()
             .chain([
-                of_trace(&rig),
                 of_closing(
                     &rig,
                     "2.55 million short threads",
@@ -76,7 +75,8 @@ pub fn measure() -> Section {
     }
 }
 
-fn of_trace(rig: &Rig) -> Headline {
+pub fn of_trace() -> Section {
+    let rig = Rig::default();
     let file = File::create(rig.path("trace.json")).unwrap();
     generated_trace::write(BufWriter::new(&file), 0, 8000, 40).unwrap();
     let began = Instant::now();
@@ -86,12 +86,16 @@ fn of_trace(rig: &Rig) -> Headline {
         "{memory:.0} MB and {:.0} s, for {gigabytes:.1} GB with 2.4 million kernels",
         began.elapsed().as_secs_f64()
     );
-    headline(
+    let row = headline(
         "`report` on a profiler's trace of 1 GB, generated",
         "500 MB",
         &result,
         memory <= 500.0,
-    )
+    );
+    Section {
+        rows: vec![row],
+        details: String::new(),
+    }
 }
 
 fn of_closing(rig: &Rig, what: &str, seconds: u64, shape: Shape) -> Headline {

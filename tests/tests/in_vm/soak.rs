@@ -7,14 +7,12 @@ use whyidle_tests::{Rig, must_run};
 
 use crate::{rig, shell};
 
-/// With few steps, since emulation is slow.
-const PROGRAMS: [(&str, &str); 6] = [
+/// With few steps, since emulation is slow. Building a language model takes it too long.
+const PROGRAMS: [(&str, &str); 4] = [
     ("resnet", "--steps 3"),
     ("gan", "--steps 4"),
     ("mixed_precision", "--steps 4"),
     ("graphs", "--steps 6"),
-    ("trainer", "--steps 2 --accumulate 2 --eval-every 2"),
-    ("lightning_fit", "--batches 2"),
 ];
 /// Of `/proc/meminfo`: what the kernel holds and cannot reclaim.
 const HELD: [&str; 5] = [

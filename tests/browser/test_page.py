@@ -161,14 +161,18 @@ class Pages(unittest.TestCase):
         page = self.open("report", recording)
         times = page.locator(".causes tbody td:nth-child(2)").all_inner_texts()
         self.assertIn("smaller", page.inner_text(".causes"))
-        self.assertAlmostEqual(sum(map(seconds, times)) / gpu_of(recording)["idle_s"], 1, delta=0.02)
+        self.assertAlmostEqual(
+            sum(map(seconds, times)) / gpu_of(recording)["idle_s"], 1, delta=0.02
+        )
 
     def test_a_phone_in_light_and_dark(self):
         grounds = set()
         for scheme in ("light", "dark"):
             for words in (["report", STARVED, CURED], ["diff", CURED, STARVED]):
                 page = self.open(*words, width=390, scheme=scheme)
-                page.evaluate("document.querySelectorAll('details').forEach(all => all.open = true)")
+                page.evaluate(
+                    "document.querySelectorAll('details').forEach(all => all.open = true)"
+                )
                 self.assertLessEqual(page.evaluate("document.documentElement.scrollWidth"), 390)
                 self.assertGreater(page.locator(".lane").first.bounding_box()["width"], 200)
                 grounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))

@@ -1,4 +1,7 @@
-"""Runs a program inside a profiler that needs a change to the job: `inside.py torch|traceml FILE…`"""
+"""Runs a program inside a profiler that needs a change to the job.
+
+`inside.py torch|traceml FILE…`
+"""
 
 import runpy
 import sys

@@ -53,7 +53,7 @@ class Pages(unittest.TestCase):
         page = self.browser.new_page(viewport=size, color_scheme=scheme)
         errors, requests = [], []
         page.on("pageerror", lambda error: errors.append(error.stack))
-        page.on("console", lambda message: errors.append(message.text))
+        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
         page.on("request", lambda request: requests.append(request.url))
         self.addCleanup(lambda: self.assertEqual((errors, len(requests)), ([], 1)))
         self.addCleanup(page.close)

@@ -21,6 +21,8 @@ pub struct Places {
     latest_namespace: u64,
     /// The kernel reuses its own ids.
     mount_ids: HashMap<(String, PathBuf), u32>,
+    /// Each mount and device that a table has lacked. The kernel's internal mounts are in none.
+    missed: HashSet<(u32, u32)>,
     recorded_disks: HashSet<u32>,
 }
 
@@ -46,6 +48,14 @@ impl Places {
             .1
     }
 
+    /// A container's runtime or an automounter may have made a mount since the table was read.
+    fn read_mounts_again(&mut self, pid: u32) {
+        if let Some(table) = mount_table(&pid.to_string()).filter(|table| !table.is_empty()) {
+            self.tables
+                .insert(self.latest_namespace, (Instant::now(), table));
+        }
+    }
+
     /// From a path within a file system to the path that the process sees, and the id of its mount.
     /// A file system may be mounted in several places, in whole or in part.
     pub fn place_on_device(
@@ -57,6 +67,12 @@ impl Places {
         batch: &mut Batch,
     ) -> (String, u32) {
         let wanted = major_minor(device);
+        let is_used =
+            |mount: &MountInfo| mount.mnt_id as u32 == used_mount && mount.majmin == wanted;
+        if !self.mounts_seen_by(pid).iter().any(is_used) && self.missed.insert((used_mount, device))
+        {
+            self.read_mounts_again(pid);
+        }
         let mut mounts = self
             .mounts_seen_by(pid)
             .iter()
@@ -81,14 +97,11 @@ impl Places {
 
     /// The id of the mount that holds a path as the process sees it, and the disk under it or 0.
     pub fn mount_of_path(&mut self, pid: u32, path: &Path, batch: &mut Batch) -> (u32, u32) {
-        let holders = self
-            .mounts_seen_by(pid)
-            .iter()
-            .filter(|mount| path.starts_with(mount_point(mount)));
-        let Some(mount) = holders
-            .max_by_key(|mount| mount.mount_point.as_os_str().len())
-            .cloned()
-        else {
+        let holder = holder_of(path, self.mounts_seen_by(pid));
+        if holder.is_some_and(|mount| mount.fs_type == "autofs") {
+            self.read_mounts_again(pid);
+        }
+        let Some(mount) = holder_of(path, self.mounts_seen_by(pid)).cloned() else {
             return (0, 0);
         };
         let disk =
@@ -135,6 +148,14 @@ impl Places {
             rotational: rotational.starts_with(b"1"),
         });
     }
+}
+
+/// Of mounts on one point, the last hides the others.
+fn holder_of<'a>(path: &Path, mounts: &'a [MountInfo]) -> Option<&'a MountInfo> {
+    let holders = mounts
+        .iter()
+        .filter(|mount| path.starts_with(mount_point(mount)));
+    holders.max_by_key(|mount| mount.mount_point.as_os_str().len())
 }
 
 /// From the text of `/proc/diskstats`. Under native multipath, the requests for `nvme0n1` go to paths
@@ -236,10 +257,23 @@ fn unescape(path: &str) -> String {
 mod tests {
     use std::os::unix::fs::symlink;
 
+    use super::*;
+
+    #[test]
+    fn a_path_under_an_automounter_gets_the_mount_that_was_made_for_it() {
+        let (mut places, mut batch) = (Places::default(), Batch::default());
+        let pid = std::process::id();
+        places.mounts_seen_by(pid);
+        let before = MountInfo::from_line("9 1 0:9 / /proc rw - autofs map rw").unwrap();
+        places.tables.values_mut().next().unwrap().1 = vec![before];
+        places.mount_of_path(pid, Path::new("/proc/self/stat"), &mut batch);
+        assert_eq!(batch.mounts[0].file_system, "proc");
+    }
+
     #[test]
     fn an_nvme_namespace_leads_to_its_hidden_paths() {
         let statistics = " 259 0 nvme0c0n1 5\n 259 1 nvme0n1 0\n 259 2 nvme0c1n1 7\n 259 3 nvme0c0n2 7\n 8 0 sdc 1\n";
-        let of = |device| super::name_and_paths(statistics, device);
+        let of = |device| name_and_paths(statistics, device);
         assert_eq!(
             of(259 << 20 | 1),
             ("nvme0n1".to_owned(), vec![259 << 20, 259 << 20 | 2])
@@ -270,6 +304,6 @@ mod tests {
         ] {
             symlink(at(device), at(link)).unwrap();
         }
-        assert_eq!(super::members_of(&at("dm-0")), [8 << 20, 8 << 20 | 16]);
+        assert_eq!(members_of(&at("dm-0")), [8 << 20, 8 << 20 | 16]);
     }
 }

@@ -4,13 +4,18 @@ use std::process::Command;
 
 use whyidle_tests::{Background, Outcome, Rig, Setting, must_run, python, workload};
 
+/// It has whyidle read the container's mounts just before the data's is made.
+const SYNC_AND_STAY: &str =
+    r#"import os, time; os.fsync(os.open("log", os.O_CREAT)); time.sleep(0.3)"#;
+
 /// Runs a shell line where Python, the driver and the data are at paths that the host does not have.
 fn container(rig: &Rig, line: &str) -> Command {
     let prefix = python().parent().unwrap().parent().unwrap().to_owned();
     let setup = format!(
         "mkdir -p driver/host-proc data && mount --bind /proc driver/host-proc && mount -t proc proc /proc && \
          mount -t tmpfs tmpfs /srv && mkdir /srv/python /srv/driver /srv/set && \
-         mount --bind {} /srv/python && mount --rbind driver /srv/driver && mount --bind data /srv/set && \
+         mount --bind {} /srv/python && mount --rbind driver /srv/driver && \
+         /srv/python/bin/python -Sc '{SYNC_AND_STAY}' && mount --bind data /srv/set && \
          export LD_LIBRARY_PATH=/srv/driver JOB='/srv/python/bin/python {} --data /srv/set' WHYIDLE={}",
         prefix.display(),
         workload("light.py").display(),
@@ -33,6 +38,7 @@ fn assert_sees_inside(outcome: &Outcome) {
     outcome.assert_verdict("storage.cache");
     let evidence = outcome.evidence("storage.cache");
     assert_eq!(evidence["mount"], "/srv/set");
+    assert!(!outcome.report.to_string().contains("/data/shard-"));
     assert!(
         evidence["files"][0]["path"]
             .as_str()

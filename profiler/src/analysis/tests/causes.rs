@@ -400,3 +400,38 @@ fn a_thread_whose_role_is_not_known_is_no_loader() {
         assert_near(share(&gpu, Cause::PipelineWait), 1.0 / 3.0, 0.02);
     }
 }
+
+#[test]
+fn a_function_is_put_in_a_library_only_if_their_times_must_overlap() {
+    let summary = |in_both: usize| {
+        let cpu = Some(CpuSample::default());
+        let mut records = Act { cpu, ..runs() }.at("data.py", "decode").job(WORKER);
+        records.python_frames.push(PythonFrame {
+            id: 2,
+            function: "crop".to_owned(),
+            ..PythonFrame::default()
+        });
+        records.python_stacks.push(PythonStack {
+            id: 2,
+            frames: vec![2],
+        });
+        for sample in &mut records.python_samples[18..] {
+            sample.stack = 2;
+        }
+        for sample in &mut records.cpu_samples[18 - in_both..] {
+            sample.symbol = 2;
+        }
+        report_on(records).gpus[0].causes[0].evidence[0]
+            .summary
+            .clone()
+    };
+    let (apart, together) = (summary(0), summary(12));
+    assert!(
+        apart.starts_with("decode (data.py:7) and code in libjpeg.so"),
+        "{apart}"
+    );
+    assert!(
+        together.starts_with("decode (data.py:7) in libjpeg.so"),
+        "{together}"
+    );
+}

@@ -71,7 +71,7 @@ pub fn native(item: &Item, catalog: &Catalog) -> Vec<Native> {
     named.take(MOST_LISTED).collect()
 }
 
-/// The function, and the native code under it where that is more than the interpreter.
+/// The function, and the native code where that is more than the interpreter.
 pub fn headline(
     functions: &[Function],
     native: &[Native],
@@ -83,20 +83,22 @@ pub fn headline(
         let library = catalog.symbols.get(id).map_or("", |symbol| &symbol.library);
         *by_library.entry(library).or_default() += seconds;
     }
-    let library = largest_first(&by_library)
+    let largest = largest_first(&by_library)
         .next()
         .filter(|&(name, seconds)| {
             seconds > item.seconds / 3.0 && !name.is_empty() && !name.contains("python3")
-        })
-        .map(|(&name, _)| name);
-    let function = functions.first().map(Function::location);
-    let symbol = native
-        .iter()
-        .find(|each| Some(&*each.library) == library)
-        .and_then(|each| each.symbol.as_ref());
-    match (function, library, symbol) {
-        (Some(function), Some(library), _) => Some(format!("{function} in {library}")),
-        (None, Some(library), Some(symbol)) => Some(format!("{symbol} in {library}")),
-        (function, library, _) => function.or(library.map(str::to_owned)),
-    }
+        });
+    let Some((&library, seconds)) = largest else {
+        return functions.first().map(Function::location);
+    };
+    let Some(function) = functions.first() else {
+        let hottest = native.iter().find(|each| each.library == library);
+        let symbol = hottest.and_then(|each| each.symbol.as_ref());
+        return Some(symbol.map_or(library.to_owned(), |name| format!("{name} in {library}")));
+    };
+    // The two are sampled at different moments, so only their totals can show that they overlap.
+    let least_overlap = function.seconds + seconds - item.seconds;
+    let is_within = least_overlap > function.seconds / 3.0;
+    let link = if is_within { "in" } else { "and code in" };
+    Some(format!("{} {link} {library}", function.location()))
 }

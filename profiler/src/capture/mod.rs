@@ -67,6 +67,10 @@ fn read_clock(clock: ClockId) -> u64 {
     time.as_nanos() as u64
 }
 
+fn thread_cpu_ns() -> u64 {
+    read_clock(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}
+
 fn own_cpu_ns() -> u64 {
     getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| {
         (usage.user_time() + usage.system_time()).num_nanoseconds() as u64

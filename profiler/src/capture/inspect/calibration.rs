@@ -2,9 +2,7 @@
 
 use std::hint::black_box;
 
-use nix::time::ClockId;
-
-use crate::capture::read_clock;
+use crate::capture::thread_cpu_ns;
 
 /// Saved baselines hold the time that this takes, so the work must never change.
 const BYTES: usize = 32 << 10;
@@ -15,7 +13,7 @@ const PASSES: usize = 8;
 pub fn calibrate() -> u64 {
     let mut bytes = vec![0; BYTES];
     fastrand::Rng::with_seed(0).fill(&mut bytes);
-    let began = read_clock(ClockId::CLOCK_THREAD_CPUTIME_ID);
+    let began = thread_cpu_ns();
     for _ in 0..PASSES {
         let mut counts = [0_u32; 256];
         for &byte in black_box(&bytes[..]) {
@@ -23,5 +21,5 @@ pub fn calibrate() -> u64 {
         }
         black_box(counts);
     }
-    read_clock(ClockId::CLOCK_THREAD_CPUTIME_ID) - began
+    thread_cpu_ns() - began
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use nix::time::{ClockId, clock_getcpuclockid};
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, Frame, PythonSpy, StackTrace};
@@ -20,7 +20,7 @@ use super::pace::{Pace, Round};
 use super::sources::Sources;
 use crate::analysis::frameworks;
 use crate::capture::rights::{Owner, as_owner_of};
-use crate::capture::{mappings, now, read_clock};
+use crate::capture::{mappings, now, read_clock, thread_cpu_ns};
 use crate::recording::{Batch, PythonFrame, PythonSample, PythonStack, ThreadName};
 
 const WITHOUT_PYTHON: Duration = Duration::from_millis(50);
@@ -240,8 +240,7 @@ impl Inspector for Stacks {
     }
 
     fn sample(&mut self, family: &Family, found: &mut Batch) -> Duration {
-        let own_cpu_ns = || read_clock(ClockId::CLOCK_THREAD_CPUTIME_ID);
-        let waking_ns = own_cpu_ns() - self.paused_at_cpu_ns;
+        let waking_ns = thread_cpu_ns() - self.paused_at_cpu_ns;
         self.images.retain(|&image, _| family.has_image(image));
         self.latest
             .retain(|pid, _| family.processes.contains_key(pid));
@@ -266,11 +265,11 @@ impl Inspector for Stacks {
             );
         }
         self.sources.collect(found);
-        let started = own_cpu_ns();
+        let started = thread_cpu_ns();
         for (&pid, process) in &family.processes {
             self.sample(pid, process, found);
         }
-        self.paused_at_cpu_ns = own_cpu_ns();
+        self.paused_at_cpu_ns = thread_cpu_ns();
         if self.latest.is_empty() {
             self.pace.start_over();
             return WITHOUT_PYTHON;

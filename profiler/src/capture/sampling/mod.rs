@@ -11,10 +11,10 @@ use std::time::Duration;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
 use super::link::Message;
-use super::now;
 use super::preload::Decoder;
 use super::selection::{Request, Wish};
-use sampler::{PAUSE_PER_WORK, Sampler, thread_time};
+use super::{now, thread_cpu_ns};
+use sampler::{Sampler, pause_for_work_since};
 
 const MEAN_INTERVAL: Duration = Duration::from_millis(10);
 /// Slow calls say when most waits were, so fewer samples do.
@@ -72,7 +72,7 @@ pub fn start(
                 sampler.add(&wish);
             }
             sampler.drain();
-            let began = thread_time();
+            let began = thread_cpu_ns();
             if is_last || now() - searched >= SEARCH_INTERVAL_NS {
                 searched = now();
                 sampler.search_if_stale();
@@ -86,7 +86,7 @@ pub fn start(
                 }
             }
             sampler.sample();
-            let pause = interval.max(thread_time().saturating_sub(began) * PAUSE_PER_WORK);
+            let pause = interval.max(pause_for_work_since(began));
             // Jittered, so that it cannot fall into step with a training loop.
             let mut pause = pause
                 .min(Duration::from_millis(500))

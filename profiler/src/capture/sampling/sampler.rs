@@ -4,18 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::time::ClockId;
-
 use super::overlay::Overlay;
 use super::thread::{LONGEST_TURN_NS, Thread};
 use super::wait::Waits;
 use crate::capture::preload::Decoder;
 use crate::capture::selection::{Selector, Wish, numbered_entries, parent_of};
-use crate::capture::{now, read_clock};
+use crate::capture::{now, thread_cpu_ns};
 use crate::recording::{Batch, Change};
 
 /// It pauses this many times as long as it worked, so that a large job is sampled less often.
-pub const PAUSE_PER_WORK: u32 = 15;
+const PAUSE_PER_WORK: u64 = 15;
 /// A call is heard of only when it ends, so turns are held back for the longest that needs exact edges.
 const HELD_BACK_NS: u64 = LONGEST_TURN_NS;
 const UNFINISHED_MARKS_INTERVAL_NS: u64 = 1_000_000_000;
@@ -70,25 +68,26 @@ impl Sampler {
 
     /// On a node with many processes it is slow, and so is done less often.
     fn search(&mut self) {
-        let began = thread_time();
+        let began = thread_cpu_ns();
         if Instant::now() >= self.next_search {
-            self.take_up_new_threads();
-            self.next_search =
-                Instant::now() + thread_time().saturating_sub(began) * PAUSE_PER_WORK;
+            let unknown = self.unknown_threads(&Wish {
+                pids: self.pids.iter().copied().collect(),
+                ..Wish::default()
+            });
+            self.take_up_new(unknown);
+            self.next_search = Instant::now() + pause_for_work_since(began);
         } else {
             self.was_stale = true;
         }
     }
 
-    fn take_up_new_threads(&mut self) {
-        let mut new = self.unknown_threads(&Wish {
-            pids: self.pids.iter().copied().collect(),
-            ..Wish::default()
-        });
+    fn take_up_new(&mut self, mut threads: Vec<(u32, u32)>) {
         // In order of birth, which tells one loader's workers from another's.
-        new.sort_by_key(|&(pid, tid)| pid.max(tid));
-        for (pid, tid) in new {
-            self.take_up(pid, tid, Change::Fork);
+        threads.sort_by_key(|&(pid, tid)| pid.max(tid));
+        for (pid, tid) in threads {
+            if !self.threads.contains_key(&tid) {
+                self.take_up(pid, tid, Change::Fork);
+            }
         }
     }
 
@@ -135,17 +134,8 @@ impl Sampler {
             self.search();
         }
         // An orphan is the job's too, though no search would find it.
-        let mut unknown: Vec<_> = drained
-            .threads
-            .into_iter()
-            .flat_map(|(pid, tid)| [(pid, pid), (pid, tid)])
-            .collect();
-        unknown.sort_by_key(|&(pid, tid)| pid.max(tid));
-        for (pid, tid) in unknown {
-            if !self.threads.contains_key(&tid) {
-                self.take_up(pid, tid, Change::Fork);
-            }
-        }
+        let with_process = |(pid, tid)| [(pid, pid), (pid, tid)];
+        self.take_up_new(drained.threads.into_iter().flat_map(with_process).collect());
         for call in drained.calls {
             if let Some((_, overlay)) = self.threads.get_mut(&call.tid) {
                 overlay.add_call(self.waits.describe_call(&call, &mut self.batch));
@@ -207,6 +197,6 @@ impl Sampler {
     }
 }
 
-pub fn thread_time() -> Duration {
-    Duration::from_nanos(read_clock(ClockId::CLOCK_THREAD_CPUTIME_ID))
+pub fn pause_for_work_since(cpu_ns: u64) -> Duration {
+    Duration::from_nanos(thread_cpu_ns().saturating_sub(cpu_ns) * PAUSE_PER_WORK)
 }

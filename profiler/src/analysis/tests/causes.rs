@@ -415,17 +415,17 @@ fn a_function_is_put_in_a_library_only_if_their_times_must_overlap() {
             id: 2,
             frames: vec![2],
         });
-        for sample in &mut records.python_samples[18..] {
+        for sample in &mut records.python_samples[16..] {
             sample.stack = 2;
         }
-        for sample in &mut records.cpu_samples[18 - in_both..] {
+        for sample in &mut records.cpu_samples[16 - in_both..] {
             sample.symbol = 2;
         }
         report_on(records).gpus[0].causes[0].evidence[0]
             .summary
             .clone()
     };
-    let (apart, together) = (summary(0), summary(12));
+    let (apart, together) = (summary(2), summary(12));
     assert!(
         apart.starts_with("decode (data.py:7) and code in libjpeg.so"),
         "{apart}"

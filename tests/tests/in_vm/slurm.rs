@@ -54,6 +54,12 @@ fn watch_names_the_job_and_its_user_and_a_cancelled_run_is_a_stop() {
         must_run(rig.command("sinfo").args(["-h", "-o%t"])) == "idle\n"
     });
 
+    let job = Rig::light_job(&format!("{PACE} --load sleep:300 --seconds 300"));
+    // Without the variable, only the cgroup can tell.
+    let _first = Background::start(as_student(&rig, "srun env -u SLURM_JOB_ID").args(&job));
+    // Any sooner, and the alert would be about the driver's slow start.
+    rig.wait_for_training(0);
+
     let flags = "watch --interval=2s --alert-idle=30% --alert-for=4s --alert-dir=alerts --listen";
     let mut watch = rig.whyidle(&flags.split(' ').collect::<Vec<_>>());
     let watch = Background::start(
@@ -62,11 +68,6 @@ fn watch_names_the_job_and_its_user_and_a_cancelled_run_is_a_stop() {
             .stdout(File::create(rig.path("log")).unwrap()),
     );
     let log = || std::fs::read_to_string(rig.path("log")).unwrap();
-    wait_for("the first line", || log().contains("unallocated"));
-    shell(&rig, "chmod a+w driver/*.state");
-    let job = Rig::light_job(&format!("{PACE} --load sleep:300 --seconds 300"));
-    // Without the variable, only the cgroup can tell.
-    let _first = Background::start(as_student(&rig, "srun env -u SLURM_JOB_ID").args(&job));
     let alert = || {
         log()
             .lines()

@@ -101,6 +101,7 @@ fn install_linker(shell: &Shell) -> Result<PathBuf> {
             "rustup run {TOOLCHAIN} cargo install bpf-linker --version {LINKER_VERSION} --locked
              --debug --root {root}"
         )
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
         .run()?;
     }
     Ok(linker)

@@ -10,10 +10,13 @@ use crate::{root_command, workspace};
 /// For the sources that cannot reuse the tests' build.
 const UNOPTIMISED: &str = "--config=profile.dev.package.whyidle.opt-level=0";
 
-pub fn check(shell: &Shell) -> Result<()> {
+pub fn from_checkout(shell: &Shell) -> Result<()> {
+    install_and_demo(shell, tempfile::tempdir()?.path(), &["--path", "profiler"])
+}
+
+pub fn from_git_and_package(shell: &Shell) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let scratch = scratch.path();
-    install_and_demo(shell, scratch, &["--path", "profiler"])?;
 
     // A repository of the working tree, so that uncommitted work is what gets tested.
     let repository = scratch.join("repository.git");

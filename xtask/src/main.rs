@@ -41,10 +41,13 @@ enum Task {
     Dist,
     /// Check the order of layers, and run rustfmt, clippy, ruff, mypy and actionlint
     Lint,
-    /// Run every test; the kernel tests need root or sudo
+    /// Run the tests; the kernel tests need root or sudo
     Test {
         /// Run only the tests whose names contain this
         filter: Option<String>,
+        /// Also boot every virtual machine, and install from a git URL and from the package
+        #[arg(long, conflicts_with = "filter")]
+        all: bool,
     },
     /// Run the tests that need a virtual machine, on Debian's kernels; it needs root or sudo
     Vm {
@@ -75,7 +78,7 @@ fn main() -> Result<()> {
         Task::Soak { runs, kernel } => vm::soak(&shell, &kernel, runs),
         Task::Dist => dist::run(&shell),
         Task::Lint => lint::run(&shell),
-        Task::Test { filter } => test::run(&shell, filter.as_deref()),
+        Task::Test { filter, all } => test::run(&shell, filter.as_deref(), all),
     }
 }
 

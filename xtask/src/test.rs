@@ -1,4 +1,4 @@
-//! Runs every test. Everything is built as the user; only the end-to-end tests run as root.
+//! Runs the tests. Everything is built as the user; only the end-to-end tests run as root.
 
 use std::path::{Path, PathBuf};
 
@@ -27,7 +27,7 @@ const UNDEMANDING: [&str; 13] = [
     "traces::",
 ];
 
-pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
+pub fn run(shell: &Shell, filter: Option<&str>, all: bool) -> Result<()> {
     let prepare = |shell: &Shell| {
         training::install(shell)?;
         nvidia::setting(shell)?;
@@ -50,8 +50,13 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     side_by_side(meanwhile, || end_to_end(&UNDEMANDING))?;
     end_to_end(&UNDEMANDING.map(|module| ["--skip", module]).concat())?;
     wheel::check(shell)?;
-    vm::run_routine(shell)?;
-    install::check(shell)
+    install::from_checkout(shell)?;
+    if all {
+        vm::run(shell, None, None)?;
+        install::from_git_and_package(shell)
+    } else {
+        vm::run_routine(shell)
+    }
 }
 
 /// For this thread, and whatever it starts.

@@ -41,14 +41,14 @@ pub const GUESTS: [Guest; 4] = [
         release: "bookworm",
         machine: Machine::X86,
         all: &["anywhere::", "probes::", "resources::", "slurm::"],
-        routine: &["probes::", "resources::"],
+        routine: &["probes::"],
     },
     Guest {
         name: "6.12",
         release: LATEST,
         machine: Machine::X86,
         all: &["anywhere::", "probes::", "resources::", "slurm::"],
-        routine: &["probes::", "slurm::"],
+        routine: &[],
     },
     Guest {
         name: "6.12-aarch64",

@@ -29,7 +29,7 @@ fn routine() -> impl Iterator<Item = (&'static Guest, Vec<&'static str>)> {
     wanted.map(|guest| (guest, guest.routine.to_vec()))
 }
 
-/// Each test on one kernel at least.
+/// The oldest kernel that loads the probes, and one that does not.
 pub fn run_routine(shell: &Shell) -> Result<()> {
     run_on(shell, routine().collect())
 }

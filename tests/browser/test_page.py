@@ -100,7 +100,8 @@ class Pages(unittest.TestCase):
         self.assertEqual(page.inner_text("#chain"), slowest)
         self.assertIn("(trainer)", page.inner_text("#chain ol"))
         self.assertLess(page.evaluate("(view.to - view.from) / data.length"), 0.5)
-        page.wait_for_url(re.compile("step=.*from="))
+        # The address follows the view after a delay, so until then it is an earlier step's.
+        page.wait_for_url(re.compile(f"step={page.evaluate('view.step')}&from="))
         linked = self.visit(page.url)
         self.assertEqual(linked.inner_text("#chain"), slowest)
         self.assertAlmostEqual(linked.evaluate("view.to"), page.evaluate("view.to"), delta=2)

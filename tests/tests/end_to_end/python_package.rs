@@ -54,6 +54,8 @@ fn a_cell_is_profiled_in_a_real_kernel_with_its_workers() {
     let mut notebook = with_package(rig.command("setpriv"));
     notebook
         .args(["--bounding-set=-all", "--inh-caps=-all"])
+        // The kernel is killed, so it cannot remove its temporary recordings.
+        .env("TMPDIR", rig.path(""))
         .env("HOME", rig.path(""));
     let printed = must_run(
         notebook

@@ -1,5 +1,6 @@
 //! The analysis on made-up recordings, where the truth is exact.
 
+mod allocation;
 mod big_nodes;
 mod causes;
 mod contenders;

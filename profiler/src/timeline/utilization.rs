@@ -95,25 +95,15 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
     );
     fill_holes(&mut windows, monitored.collect());
     let clock_events = series(|record| &record.clock_events);
-    let held = |pair: &[(Nanos, u64)]| {
+    let until_next = |pair: &[(Nanos, u64)]| {
         (
             Span::new(pair[0].0, pair[1].0.min(pair[0].0 + 6 * SECOND)),
             pair[0].1,
         )
     };
-    let mut lists: Vec<_> = records
-        .iter()
-        .filter(|record| record.listed_at != 0)
-        .map(|record| (time(record.listed_at), !record.pids.is_empty()))
-        .collect();
-    lists.sort_unstable();
-    let held_until_next = lists
-        .windows(2)
-        .filter(|pair| pair[0].1)
-        .map(|pair| Span::new(pair[0].0, pair[1].0));
     let speeds = series(|record| &record.clock_speeds).into_iter();
     Gpu {
-        held: (!lists.is_empty()).then(|| Span::union(held_until_next)),
+        held: held(records, &windows),
         clock_speeds: speeds
             .map(|(time, speed)| (time, speed.min(1000) as f64 / 1000.0))
             .collect(),
@@ -134,12 +124,31 @@ fn gpu(records: &[&GpuReadings]) -> Gpu {
         index: records[0].index,
         mig_index: records[0].mig_index,
         windows,
-        clock_events: clock_events.windows(2).map(held).collect(),
+        clock_events: clock_events.windows(2).map(until_next).collect(),
         pids: records
             .iter()
             .flat_map(|record| record.pids.iter().copied())
             .collect(),
     }
+}
+
+/// From a list with a process, or from any work, until an empty list. Work counts because lists are
+/// seconds apart, and leave out the processes of other containers.
+fn held(records: &[&GpuReadings], windows: &[Window]) -> Option<Vec<Span>> {
+    let lists = records.iter().filter(|record| record.listed_at != 0);
+    let mut states: Vec<_> = lists
+        .map(|list| (time(list.listed_at), !list.pids.is_empty()))
+        .collect();
+    if states.is_empty() {
+        return None;
+    }
+    let busy = windows.iter().filter(|window| window.busy > 0.0);
+    states.extend(busy.clone().map(|window| (window.span.start, true)));
+    states.sort_unstable();
+    let ends = states[1..].iter().map(|next| next.0).chain([Nanos::MAX]);
+    let held = (states.iter().zip(ends))
+        .filter_map(|(&(start, is_held), end)| is_held.then(|| Span::new(start, end)));
+    Some(Span::union(held.chain(busy.map(|window| window.span))))
 }
 
 fn fill_holes(windows: &mut Vec<Window>, mut fillers: Vec<Window>) {

@@ -67,7 +67,7 @@ pub fn of(
         reason("NVML offers no performance monitor (GPM) here; it needs Hopper or later");
     let held = usage.unheld.map(|unheld| whole - unheld);
     Utilization {
-        // The list is read only five times a second.
+        // Launches may show work for which NVML gave no utilisation.
         allocated: Level::or(
             held.map(|held| share(held.max(busy_s.unwrap_or(0.0)))),
             reason("NVML gave no list of processes"),

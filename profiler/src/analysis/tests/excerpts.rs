@@ -63,6 +63,9 @@ pub fn chunks_of(mut records: Batch, news_every: u64) -> impl Iterator<Item = (B
             });
         });
     }
+    for list in &fleeting.gpus[1..] {
+        add(list.listed_at, &|chunk| chunk.gpus.push(list.clone()));
+    }
     for task in std::mem::take(&mut records.tasks) {
         add(task.time, &|chunk| chunk.tasks.push(task.clone()));
     }

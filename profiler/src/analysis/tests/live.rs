@@ -12,7 +12,7 @@ use crate::report::live::{self, History, Moment};
 const SECOND: u64 = ms(1000);
 
 /// Gives the sum of all moments, and the most turns that were analysed at once.
-fn watch(mut records: Batch) -> (Moment, usize) {
+pub fn watch(mut records: Batch) -> (Moment, usize) {
     records.starts.push(Start {
         attached: true,
         ..Start::default()

@@ -40,6 +40,8 @@ use samples::Samples;
 
 /// Events reach the file up to this long after they happen.
 const DELIVERY_DELAY: Nanos = 300 * MILLISECOND;
+/// By then whyidle has found every process that was at work when it attached.
+const FIRST_SEARCH: Nanos = 5 * SECOND;
 
 pub struct Timeline<'a> {
     pub records: &'a Batch,
@@ -159,6 +161,13 @@ impl<'a> Timeline<'a> {
     /// Whether the thread was at work before the recording began.
     pub fn predates_recording(&self, thread: ThreadId) -> bool {
         self.threads[thread].was_found && !self.observed.job_start
+    }
+
+    /// When whyidle began to follow these processes, if they took up their work after it had attached.
+    /// Their start-up is then in the recording.
+    pub fn arrival(&self, processes: &BTreeSet<ThreadId>) -> Option<Nanos> {
+        let first = processes.iter().map(|&id| self.threads[id].born).min();
+        first.filter(|&born| !self.observed.job_start && born > self.extent.start + FIRST_SEARCH)
     }
 
     pub fn is_whyidle(&self, other: Other) -> bool {

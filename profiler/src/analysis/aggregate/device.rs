@@ -277,11 +277,12 @@ impl DeviceTotals {
 
     pub fn startup_span(&self, timeline: &Timeline) -> Span {
         let start = if timeline.observed.job_start {
-            timeline.asked_from.min(self.window.start)
+            timeline.asked_from
         } else {
-            self.window.start
+            let arrival = timeline.arrival(&self.processes);
+            arrival.map_or(self.window.start, |time| time.max(timeline.asked_from))
         };
-        Span::new(start, self.window.start)
+        Span::new(start.min(self.window.start), self.window.start)
     }
 }
 

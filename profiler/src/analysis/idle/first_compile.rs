@@ -2,15 +2,17 @@
 
 use crate::analysis::frameworks::Task;
 use crate::analysis::steps::Schedule;
-use crate::analysis::topology::{Role, Topology};
+use crate::analysis::topology::{Placed, Role};
 use crate::timeline::{Nanos, SECOND};
 
 /// Without steps, compiles that are closer than this are one.
 const SAME_COMPILE: Nanos = SECOND / 2;
 
-pub fn end(topology: &Topology, schedule: &Schedule) -> Option<Nanos> {
-    let (timeline, roles) = (topology.timeline, &topology.roles);
-    if !timeline.observed.job_start || timeline.known.start > timeline.extent.start {
+pub fn end(placed: Placed, schedule: &Schedule) -> Option<Nanos> {
+    let (timeline, roles) = (placed.topology.timeline, &placed.topology.roles);
+    let start = (timeline.observed.job_start.then_some(timeline.extent.start))
+        .or_else(|| timeline.arrival(&placed.placement.processes))?;
+    if timeline.known.start > start {
         return None;
     }
     let trainers = timeline

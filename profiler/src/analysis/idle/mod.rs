@@ -70,7 +70,7 @@ pub fn measure(mut stepped: Stepped, divide: cpu::Divide) -> Option<Measured> {
         Method::Trace => idle.window.start,
         _ => timeline.known.start,
     };
-    let compiled = first_compile::end(placed.topology, &schedule);
+    let compiled = first_compile::end(placed, &schedule);
     if let Some(end) = compiled.filter(|end| *end > idle.window.start && is_start_up(end)) {
         schedule.open_no_sooner_than(end);
     }

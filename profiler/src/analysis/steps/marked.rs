@@ -22,8 +22,12 @@ pub fn schedule(
     let timeline = topology.timeline;
     let threads = timeline.marks.threads();
     let own = threads.filter(|&id| processes.contains(&timeline.threads[id].process));
+    let has_arrived = timeline.arrival(processes).is_some();
     let mut found: Vec<_> = own
-        .filter_map(|id| of_thread(timeline, Trace::of(topology, id), launches))
+        .filter_map(|id| {
+            let was_running = timeline.predates_recording(id) && !has_arrived;
+            of_thread(timeline, Trace::of(topology, id), launches, was_running)
+        })
         .collect();
     found.sort_by_key(|each| (each.source, std::cmp::Reverse(each.steps.len())));
     // A trainer that was restarted carries on. One that runs alongside is another job.
@@ -45,11 +49,15 @@ pub fn schedule(
         .unwrap_or_default()
 }
 
-fn of_thread(timeline: &Timeline, mut trace: Trace, launches: &[Launch]) -> Option<Schedule> {
+fn of_thread(
+    timeline: &Timeline,
+    mut trace: Trace,
+    launches: &[Launch],
+    was_running: bool,
+) -> Option<Schedule> {
     let (source, mut edges) = ends::find(timeline, &mut trace, launches)?;
     let usual = UsualStep::of(&trace, &edges);
     // The step in which whyidle attached was not seen from its start.
-    let was_running = timeline.predates_recording(trace.thread);
     let opens = usual
         .first_start(&trace, *edges.first()?)
         .filter(|_| !was_running);

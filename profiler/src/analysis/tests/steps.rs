@@ -4,10 +4,11 @@ use super::excerpts::assert_same_in_excerpts;
 use super::*;
 use crate::analysis::findings::{Stage, Steps};
 use crate::analysis::steps::{Part, StepSource};
-use crate::recording::{Mark, MarkKind, Start, StepHints};
+use crate::recording::{Change, Mark, MarkKind, Start, StepHints};
 
 /// Each letter is 10 ms of the trainer's: a fetch, a forward pass, a backward pass, or the step of
 /// optimizer `o` or `p`. Brackets are an optimizer's step with a closure, and braces the user's own range.
+/// A dot is a second's sleep.
 fn job(letters: &str) -> Batch {
     let (mut script, mut marks, mut opened) = (Script::default(), Vec::new(), Vec::new());
     for letter in letters.chars() {
@@ -16,6 +17,7 @@ fn job(letters: &str) -> Batch {
             '[' | '{' => opened.push(start),
             ']' | '}' => start = opened.pop().unwrap(),
             'd' => script.sleep(TRAINER, ms(10)),
+            '.' => script.sleep(TRAINER, ms(1000)),
             _ => script.step(ms(10), true),
         }
         let (kind, name) = match letter {
@@ -245,4 +247,47 @@ fn launches_that_repeat_within_a_step_give_no_steps() {
     };
     assert_eq!(steps_with(1), Some(191));
     assert_eq!(steps_with(16), None);
+}
+
+/// A job that an attached whyidle finds after so many seconds, and that trains 10 s later.
+fn found_after(seconds: usize, set_up: &str) -> Batch {
+    let letters = [
+        ".".repeat(seconds),
+        set_up.into(),
+        ".".repeat(10),
+        "dfbo".repeat(1500),
+    ];
+    let (mut records, found) = (
+        job(&letters.concat()),
+        script::START + ms(1000) * seconds as u64,
+    );
+    records.starts.push(Start {
+        time: script::START,
+        attached: true,
+        ..Start::default()
+    });
+    records.turns.retain(|turn| turn.start >= found);
+    records.tasks.truncate(1);
+    records.tasks[0].set_change(Change::Found);
+    records.tasks[0].time = found;
+    records
+}
+
+#[test]
+fn a_job_that_starts_after_whyidle_attached_has_a_start_up() {
+    let unmarked = Batch {
+        marks: Vec::new(),
+        ..found_after(8, "")
+    };
+    for records in [found_after(8, "f"), unmarked] {
+        let gpu = report_on(records).gpus.remove(0);
+        assert_near(gpu.startup_s, 10.0, 0.05);
+        assert_near(gpu.idle_s.unwrap(), 15.0, 0.5);
+    }
+    assert_same_in_excerpts(found_after(8, "f"));
+
+    // It may have trained before, so the same pause is a stall.
+    let gpu = report_on(found_after(0, "f")).gpus.remove(0);
+    assert_near(gpu.startup_s, 0.0, 0.0);
+    assert_near(gpu.idle_s.unwrap(), 25.0, 0.5);
 }

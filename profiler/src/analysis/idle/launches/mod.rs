@@ -35,7 +35,10 @@ pub fn estimate(stepped: &Stepped) -> Option<Idle> {
             .map_or(timeline.extent.end, |watched| watched.end),
     };
     let mut idle = duty_cycle::estimate_between(&stepped.off_periods, &inputs)?;
-    if let Some(watched) = watched {
+    if let Some(mut watched) = watched {
+        if timeline.arrival(&placement.processes).is_some() {
+            watched = Span::new(idle.window.start, watched.end);
+        }
         widen(&mut idle, watched, &inputs);
     }
     Some(idle)

@@ -284,8 +284,8 @@ fn a_loaders_time_on_a_cpu_or_in_its_queue() {
     let behind_tenant = queues(Party::Outside, Party::Outside);
     assert_named(WORKER, &[
         (runs().at("data.py", "decode"), "pipeline.preprocess", "decode (data.py:7), on worker", "work of decode (data.py:7)"),
-        (in_syscall(Read, "proc"), "pipeline.preprocess", "running on worker", "of the code on worker"),
-        (in_syscall(Write, "ext4"), "pipeline.preprocess", "running on worker", "of the code on worker"),
+        (in_syscall(Read, "proc"), "pipeline.preprocess", "running on worker", "the work of worker"),
+        (in_syscall(Write, "ext4"), "pipeline.preprocess", "running on worker", "the work of worker"),
         (in_syscall(Read, "ext4"), "storage.cache", "/ext4/shard", "Map the files on /ext4"),
         (in_syscall(Read, "nfs4"), "storage.cache", "/nfs4/shard", "Map the files"),
         (in_syscall(Lookup, "ext4"), "storage.cache", "open/stat", "Pack the small files"),

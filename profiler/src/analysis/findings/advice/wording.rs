@@ -76,9 +76,13 @@ fn values(subject: &Subject) -> Vec<(&'static str, String)> {
             .map_or(otherwise, |text| text)
             .to_owned()
     };
-    let code = subject.code.as_ref();
+    // A loader's thread does nothing but load, so it stands for its code.
+    let unnamed = match subject.cause.family() {
+        "pipeline" => subject.thread.clone(),
+        _ => format!("the code on {}", subject.thread),
+    };
     let mut values = vec![
-        ("code", or(code, &format!("the code on {}", subject.thread))),
+        ("code", or(subject.code.as_ref(), &unnamed)),
         ("thread", subject.thread.clone()),
     ];
     values.extend(

@@ -1,6 +1,5 @@
 //! The analysis on made-up recordings, where the truth is exact.
 
-mod allocation;
 mod big_nodes;
 mod causes;
 mod contenders;
@@ -11,6 +10,7 @@ mod script;
 mod steal;
 mod steps;
 mod streams;
+mod usage;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

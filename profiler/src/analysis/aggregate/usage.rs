@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::analysis::idle::busy_within;
 use crate::analysis::topology::Placed;
 use crate::recording::GpuActivity;
-use crate::timeline::{Gpu, Span, Timeline, seconds, time};
+use crate::timeline::{Gpu, Nanos, Span, Timeline, seconds, time};
 
 const THERMAL_REASONS: u64 = 0x20 | 0x40;
 /// A GPU under full load is meant to run into its power cap, so that loses nothing.
@@ -26,9 +27,15 @@ impl Usage {
         let span = timeline.recorded().clip(timeline.focus);
         let monitored = |pick: fn(&GpuActivity) -> Option<f32>| {
             let parts = gpu.activity.iter().filter_map(|activity| {
-                let inside = Span::new(time(activity.from), time(activity.to)).clip(span);
+                let read = Span::new(time(activity.from), time(activity.to));
                 let percent = pick(activity).filter(|percent| percent.is_finite())?;
-                Some(seconds(inside.len()) * f64::from(percent) / 100.0)
+                // A reading may reach past the job's end. Its work was done when the GPU was busy.
+                let inside =
+                    match [read.clip(span), read].map(|each| busy_within(&gpu.windows, each)) {
+                        [_, 0] => seconds(read.clip(span).len()),
+                        [part, whole] => seconds(read.len()) * seconds(part) / seconds(whole),
+                    };
+                Some(inside * f64::from(percent) / 100.0)
             });
             parts.reduce(|a, b| a + b)
         };
@@ -81,7 +88,11 @@ impl Throttling {
             .filter(|span| !span.is_empty())
         {
             let windows = &gpu.windows[span.overlapping(&gpu.windows, |each| each.span)];
-            let busy = windows.first().map_or(1.0, |each| each.busy);
+            let read: Nanos = windows.iter().map(|each| each.span.clip(span).len()).sum();
+            let busy = match read {
+                0 => 1.0,
+                _ => seconds(busy_within(windows, span)) / seconds(read),
+            };
             let next = gpu
                 .clock_speeds
                 .partition_point(|&(time, _)| time < span.start);

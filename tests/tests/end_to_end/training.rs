@@ -16,8 +16,8 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn run_gives_a_trainer_its_true_steps() {
     let bed = Bed::with_gpus(1);
-    // It ends in an evaluation, whose end may be known only to 200 ms. That is 1.5% of this run.
-    let truth = bed.profile(Program::named("trainer"), "--steps 40 --eval-every 20");
+    // It ends in an evaluation, whose end may be known only to 200 ms. That is 1% of this run.
+    let truth = bed.profile(Program::named("trainer"), "--steps 60 --eval-every 30");
     let gpu = &bed.rig.report()["gpus"][0];
     Errors::of(gpu, &truth[0]).assert_on_target();
     assert_eq!(

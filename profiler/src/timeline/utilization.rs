@@ -147,7 +147,7 @@ fn held(records: &[&GpuReadings], windows: &[Window]) -> Option<Vec<Span>> {
     states.sort_unstable();
     let ends = states[1..].iter().map(|next| next.0).chain([Nanos::MAX]);
     let held = (states.iter().zip(ends))
-        .filter_map(|(&(start, is_held), end)| is_held.then(|| Span::new(start, end)));
+        .filter_map(|(&(start, is_held), end)| is_held.then_some(Span::new(start, end)));
     Some(Span::union(held.chain(busy.map(|window| window.span))))
 }
 

@@ -11,6 +11,7 @@ mod steal;
 mod steps;
 mod streams;
 mod usage;
+mod wakers;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

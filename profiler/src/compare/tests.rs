@@ -14,7 +14,7 @@ fn run(changes: &Value) -> Report {
         "capture": {"mode": "ebpf", "lost_events": 0, "truncated": false, "warnings": []},
         "gpus": [{
             "method": "queue+nvml", "startup_s": 1.0, "window_s": 10.0, "unprobed_s": 0.0, "idle_s": 3.0, "launches": 1000,
-            "stolen_s": 0.0, "calibration_s": 1e-4, "calibration_margin_s": 1e-6, "hang": null,
+            "processes": [], "collective_wait_s": 0.0, "stolen_s": 0.0, "calibration_s": 1e-4, "calibration_margin_s": 1e-6, "hang": null,
             "causes": [{"cause": "storage.disk", "seconds": 2.9}, {"cause": "unknown", "seconds": 0.1}],
             "steps": {
                 "source": "optimizer", "count": 90, "mean_s": 0.1, "settled_mean_s": 0.1, "settled_margin_s": 0.001,
@@ -89,6 +89,10 @@ fn limits_hold_only_what_was_seen() {
         (json!({"/capture/mode": "procfs"}), 1.0, Some(("storage.fuse", 0.05)), CannotTell, "only the family"),
         (json!({"/capture/mode": "procfs"}), 1.0, Some(("storage.fuse", 0.35)), Pass, "0% of the window"),
         (json!({"/capture/mode": "procfs"}), 1.0, Some(("storage", 0.05)), Fail, "storage.disk at"),
+        (json!({"/capture/mode": "trace"}), 1.0, Some(("cpu", 0.05)), CannotTell, "a trace does not show cpu"),
+        (json!({"/capture/mode": "trace"}), 1.0, Some(("cpu", 0.35)), Pass, "0% of the window"),
+        (json!({"collective_wait_s": 2.0}), 1.0, Some(("peer.wait", 0.15)), Fail, "spinning in collectives"),
+        (json!({"collective_wait_s": 2.0}), 1.0, Some(("peer.wait", 0.25)), Pass, "20% of the window"),
         (json!({"/capture/truncated": true}), 1.0, None, CannotTell, "cut short or damaged"),
         (json!({"/capture/truncated": true, "/job/failed": true}), 0.1, None, CannotTell, "cut short or damaged"),
         (json!({"/capture/warnings": [stopped], "/job/failed": true}), 1.0, None, CannotTell, "collector stopped"),
@@ -138,6 +142,11 @@ fn a_slower_machine_is_not_a_slower_job() {
     };
     let computes = |step_s, idle_s, slowness| on("pipeline.preprocess", step_s, idle_s, slowness);
     let (usual, slow_machine) = (|| computes(0.1, 3.0, 1.0), || computes(0.12, 4.2, 1.2));
+    let stepless = |mut changes: Value| {
+        changes.as_object_mut().unwrap().remove(STEP);
+        changes["steps"] = Value::Null;
+        changes
+    };
     let evaluates = |seconds: f64, slowness: f64| {
         json!({EVALUATION: seconds, "stages/0/causes": {"trainer.compute": 0.5}, "calibration_s": slowness * 1e-4})
     };
@@ -146,6 +155,11 @@ fn a_slower_machine_is_not_a_slower_job() {
         (robbed(), json!({STEP: 0.11}), CannotTell, "baseline 10% and this run 0%"),
         (robbed(), robbed(), Pass, "+0.0%"),
         (json!({}), json!({STEP: 0.12, "stolen_s": 1.0}), Fail, "+20.0%"),
+        (stepless(json!({})), stepless(json!({"idle_s": 4.0, "causes/0/seconds": 3.9, "stolen_s": 0.8})), CannotTell, "this run 8%"),
+        (stepless(robbed()), stepless(json!({})), CannotTell, "baseline 10% and this run 0%"),
+        (stepless(robbed()), stepless(robbed()), Pass, "idle 30% → 30%"),
+        (stepless(usual()), stepless(slow_machine()), CannotTell, "20% slower in this run"),
+        (stepless(usual()), stepless(computes(0.1, 4.6, 1.2)), Fail, "pipeline.preprocess grew most"),
         (usual(), slow_machine(), CannotTell, "20% slower in this run"),
         (json!({"method": "cpu"}), json!({"method": "cpu", STEP: 0.12, "calibration_s": 1.2e-4, "calibration_margin_s": 3e-5}), Fail, "+20.0%"),
         (usual(), computes(0.127, 4.5, 1.2), CannotTell, "20% slower in this run"),
@@ -157,6 +171,7 @@ fn a_slower_machine_is_not_a_slower_job() {
         (json!({"method": "cpu"}), json!({"method": "cpu", STEP: 0.12, "calibration_s": 1.2e-4}), CannotTell, "20% slower"),
         (evaluates(0.25, 1.0), evaluates(0.35, 1.4), CannotTell, "40% slower in this run"),
         (evaluates(0.25, 1.0), evaluates(0.35, 1.1), Fail, "GPU 0 evaluation"),
+        (json!({}), json!({EVALUATION: 0.35, "stages/0/seconds": 2.0, "stages/0/causes": {"trainer.compute": 0.3}, "calibration_s": 1.4e-4}), Fail, "+40.0%"),
     ]);
     for (base, new) in [(usual(), slow_machine()), (slow_machine(), usual())] {
         assert!(compare(&run(&base), &run(&new)).unwrap().gpus[0].verdict == Direction::Unknown);
@@ -171,6 +186,9 @@ fn only_like_work_is_compared() {
     let of_launches = |launches: u64, step_s: f64| {
         json!({"steps/source": "launches", "launches": launches, STEP: step_s, "steps/mean_s": step_s, "steps/count": (9.0 / step_s) as u64})
     };
+    let mut half_as_busy = of_launches(1000, 0.2);
+    half_as_busy["idle_s"] = json!(6.5);
+    half_as_busy["causes/0/seconds"] = json!(6.4);
     let old = |unprobed_s: f64| json!({"stages": null, "steps/source": "launches", "unprobed_s": unprobed_s});
     assert_regressions(&[
         (json!({}), regrouped(None), CannotTell, "from 4 to 1"),
@@ -198,6 +216,7 @@ fn only_like_work_is_compared() {
         (of_launches(1000, 0.1), of_launches(1000, 0.2), CannotTell, "holds several of the other's"),
         (of_launches(1000, 0.2), of_launches(1000, 0.1), CannotTell, "holds several of the other's"),
         (of_launches(1000, 0.1), of_launches(500, 0.2), Fail, "+100.0%"),
+        (of_launches(1000, 0.1), half_as_busy, Fail, "+100.0%"),
         (old(0.0), old(0.0), Pass, "+0.0%"),
         (old(0.0), json!({}), CannotTell, "baseline is from a whyidle that guessed"),
         (old(5.0), old(0.0), CannotTell, "baseline is from a whyidle that guessed"),
@@ -212,13 +231,18 @@ fn only_like_work_is_compared() {
 fn evaluations_are_compared_apart_from_the_steps() {
     let batches = "evaluations/batches";
     let starved = json!({EVALUATION: 0.5, "stages/0/causes": {"storage.disk": 0.4}});
+    let reads = |mean_s: f64, idle_s: f64| json!({EVALUATION: mean_s, "stages/0/seconds": 2.0, "stages/0/causes": {"storage.disk": idle_s}});
+    let unrepeated = |count: u64| json!({EVALUATION: 0.5, "evaluations/count": count, "evaluations/settled_margin_s": null});
     assert_regressions(&[
+        (reads(0.25, 0.4), reads(0.5, 0.6), Fail, "The device's own work grew most"),
+        (reads(0.25, 0.4), reads(0.5, 0.8), Fail, "storage.disk grew most"),
+        (json!({}), unrepeated(3), Fail, "± 50.2"),
+        (json!({}), unrepeated(4), CannotTell, "record more evaluations"),
         (json!({}), json!({EVALUATION: 0.5}), Fail, "250 ms → 500 ms, +100.0% ± 5.7, limit 5%; 10% → 10% of the window. The device's own work grew most"),
         (json!({}), starved, Fail, "storage.disk grew most"),
         (json!({}), json!({EVALUATION: 0.275}), Pass, "+10.0%"),
         (json!({}), json!({EVALUATION: 0.3}), Fail, "+20.0%"),
         (json!({}), json!({EVALUATION: 0.3, "evaluations/settled_margin_s": 0.04}), CannotTell, "record more evaluations"),
-        (json!({}), json!({EVALUATION: 0.5, "evaluations/count": 1, "evaluations/settled_margin_s": null}), Fail, "± 50.2"),
         (json!({}), json!({EVALUATION: 0.5, batches: 40}), Pass, "from 20 to 40"),
         (json!({}), json!({EVALUATION: 0.5, batches: 30}), CannotTell, "may be other work"),
         (json!({}), json!({EVALUATION: 0.5, batches: 80}), CannotTell, "may be other work"),
@@ -244,4 +268,56 @@ fn diff_keeps_no_change_apart_from_not_knowing() {
         assert!(change.verdict == direction, "{new}");
         assert!(why.is_none_or(|why| change.why.as_ref().unwrap().contains(why)), "{new}: {:?}", change.why);
     }
+}
+
+#[test]
+#[rustfmt::skip]
+fn parts_causes_and_functions_are_compared_for_as_many_samples() {
+    let with_functions = |mut changes: Value, functions: &[(&str, &str, f64)]| {
+        let listed = |&(function, file, seconds): &(&str, &str, f64)| json!({"function": function, "file": file, "line": 7, "seconds": seconds, "stack": []});
+        let evidence = json!({"summary": "decoding", "seconds": 2.7, "kind": "peer", "address": "", "functions": Vec::from_iter(functions.iter().map(listed))});
+        changes["causes"] = json!([{"cause": "storage.object", "seconds": 2.7, "evidence": [evidence]}, {"cause": "unknown", "seconds": 0.009}]);
+        changes["idle_s"] = json!(2.709);
+        run(&changes)
+    };
+    let base = with_functions(json!({SAMPLES: 32}), &[("decode", "/old/data.py", 1.8), ("log", "/old/train.py", 0.45)]);
+    let new = with_functions(
+        json!({
+            SAMPLES: 16, STEP: 0.06, MARGIN: 0.002, "steps/count": 150, "stages/0/causes": {"storage.object": 0.9},
+            "steps/parts": [{"part": "data", "seconds": 0.025, "idle_s": 0.02}, {"part": "forward", "seconds": 0.035, "idle_s": 0.0}],
+        }),
+        &[("decode", "/new/data.py", 1.25), ("decode", "/new/data.py", 1.0), ("log", "/new/train.py", 0.45)],
+    );
+    let change = compare(&base, &new).unwrap().gpus.remove(0);
+    let both = |name: &str, before, after| format!("{name} {} → {}", change.amount(before), change.amount(after));
+
+    assert_eq!(change.headline(), "320 → 267 samples a second, time for a sample +20.0% ± 4.1");
+    let parts = change.parts.iter().map(|each| both(each.part.name(), each.before, each.after));
+    assert_eq!(Vec::from_iter(parts), ["data 30 ms → 50 ms", "forward 70 ms → 70 ms"]);
+    assert_eq!(change.parts[0].idle, [0.03, 0.04]);
+    let causes = change.notable_causes().map(|each| (both(&each.cause, each.before, each.after), each.evidence.as_deref()));
+    assert_eq!(
+        Vec::from_iter(causes),
+        [("busy 70 ms → 96 ms".to_owned(), None), ("storage.object 30 ms → 24 ms".to_owned(), Some("decoding"))]
+    );
+    let functions = change.notable_functions().map(|each| format!("{} {}", each.file, change.signed(each.growth())));
+    assert_eq!(Vec::from_iter(functions), ["/new/data.py +10 ms"]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn ranks_are_paired_by_rank_and_not_by_gpu() {
+    let ranks = |ranks: &[(u32, f64)]| {
+        let mut report = run(&json!({"/gpus": []}));
+        for &(rank, step_s) in ranks {
+            report.gpus.extend(run(&json!({STEP: step_s, "processes": [{"pid": 1, "name": "python", "rank": rank}]})).gpus);
+        }
+        report
+    };
+    let (one, two) = (ranks(&[(0, 0.1)]), ranks(&[(0, 0.1), (1, 0.2)]));
+    let change = compare(&two, &ranks(&[(1, 0.2), (0, 0.1)])).unwrap();
+    let verdicts = change.gpus.iter().map(|gpu| (gpu.label.as_str(), gpu.verdict == Direction::Same));
+    assert_eq!(Vec::from_iter(verdicts), [("Rank 0", true), ("Rank 1", true)]);
+    assert_eq!(compare(&one, &one).unwrap().gpus[0].label, "GPU 0");
+    assert!(compare(&one, &two).is_err_and(|why| why.contains("used 1 GPUs and the new run 2")));
 }

@@ -3,8 +3,8 @@
 use super::script::START;
 use super::*;
 use crate::recording::{
-    Affinity, Change, CpuIdleness, CpuSample, Disk, File, Limit, Limits, Mount, NativeSymbol,
-    Outsider, Peer, PythonFrame, PythonStack, State, TaskChange, Turn,
+    Affinity, CpuIdleness, CpuSample, Disk, File, Limit, Limits, Mount, NativeSymbol, Outsider,
+    Peer, PythonFrame, PythonStack, State, Turn,
 };
 
 const DELAY: u64 = ms(40);
@@ -264,6 +264,7 @@ fn a_loaders_waits() {
         (waits(Futex, Target::Futex).with(timed(900_000)), "pipeline.wait", "a lock to tenant", "Remove the wait"),
         (waits(Read, Target::Pipe), "pipeline.wait", "a pipe to tenant", "Remove the wait"),
         (waits(Poll, Target::LocalSocket), "pipeline.wait", "a local socket", "Remove the wait"),
+        (waits(Operation::Connect, Target::LocalSocket), "pipeline.wait", "a local socket", "Remove the wait"),
         (waits(Other, Target::File), "pipeline.wait", "a file lock", "Remove the wait"),
         (waits(Read, Target::Terminal), "pipeline.wait", "a terminal", "Remove the wait"),
         (blocks(State::Sleeping, Other, Target::Device, Party::Nobody), "pipeline.wait", "a device", "Remove the wait"),
@@ -351,54 +352,6 @@ fn the_trainers_own_time() {
         (waits(Connect, Target::LocalSocket), "demand.wait", "waiting for a request", "no advice"),
         (waits(Read, Target::Terminal), "demand.wait", "input from a terminal", "no advice"),
     ]);
-}
-
-/// The trainer waits this many times for a process that has no relay, and that computes and then sleeps.
-fn waits_for_a_helper(times: usize, name: &str) -> GpuReport {
-    let mut script = Script::default();
-    for step in 0..60 {
-        if (1..=times).contains(&step) {
-            script.wait_for(WORKER, TRAINER, Target::Futex, None);
-            script.run(WORKER, ms(600));
-            script.sleep(WORKER, ms(300));
-            script.wait_for(TRAINER, WORKER, Target::Pipe, None);
-        }
-        script.step(ms(30), true);
-    }
-    let mut records = script.finish();
-    // It was started for the purpose, so its first wait is none.
-    let first = records.turns.iter().position(|turn| turn.tid == WORKER);
-    let first = records.turns.remove(first.unwrap());
-    records.tasks.retain(|task| task.tid == TRAINER);
-    records.turns.retain(|turn| turn.tid != FEEDER);
-    records.tasks.push(TaskChange {
-        change: Change::Fork.into(),
-        time: first.start + first.blocked_ns,
-        tid: WORKER,
-        pid: WORKER,
-        parent: TRAINER,
-        name: name.to_owned(),
-        ..TaskChange::default()
-    });
-    report_on(records).gpus.remove(0)
-}
-
-#[test]
-fn a_thread_whose_role_is_not_known_is_no_loader() {
-    let gpu = waits_for_a_helper(1, "git");
-    assert_near(share(&gpu, Cause::TrainerWait), 1.0, 0.01);
-    assert_eq!(
-        gpu.causes[0].evidence[0].summary,
-        "running on git (thread 20)"
-    );
-    assert!(gpu.advice[0].text.starts_with("Go on without waiting"));
-    for gpu in [
-        waits_for_a_helper(1, "pt_data_worker"),
-        waits_for_a_helper(3, "git"),
-    ] {
-        assert_near(share(&gpu, Cause::PipelinePreprocess), 2.0 / 3.0, 0.02);
-        assert_near(share(&gpu, Cause::PipelineWait), 1.0 / 3.0, 0.02);
-    }
 }
 
 #[test]

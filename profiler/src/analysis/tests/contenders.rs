@@ -4,7 +4,7 @@ use super::script::{Script, TRAINER, WORKER, ms};
 use super::{assert_near, report_on, share};
 use crate::analysis::classify::Cause;
 use crate::analysis::findings::Facts;
-use crate::recording::{Batch, Outsider, Party};
+use crate::recording::{Batch, Operation, Outsider, Party, State, Target, Turn};
 
 const TENANT: u32 = 900;
 
@@ -63,5 +63,35 @@ fn a_storm_keeps_a_wait_for_a_cpu_unless_it_may_have_been_throttling() {
             turn.shed = turn.tid == TRAINER;
         }
         assert_near(share(&report_on(records).gpus[0], cause), 1.0, 0.05);
+    }
+}
+
+#[test]
+fn the_usual_delay_of_a_wake_up_is_no_contention() {
+    for (contender, queued_us, cause) in [
+        (Party::Idle, 1500, Cause::TrainerCompute),
+        (Party::Idle, 2500, Cause::CpuContention),
+        (Party::Job, 400, Cause::TrainerCompute),
+        (Party::Job, 600, Cause::CpuContention),
+    ] {
+        let woken = Turn {
+            blocked_ns: 10_000,
+            queued_ns: queued_us * 1000,
+            state: State::Sleeping.into(),
+            operation: Operation::Sleep.into(),
+            target: Target::Unknown.into(),
+            waker: Party::Interrupt.into(),
+            contender: contender.into(),
+            contender_id: WORKER,
+            ..Turn::default()
+        };
+        let mut script = Script::default();
+        for _ in 0..30 {
+            for _ in 0..40 {
+                script.take_turn(TRAINER, woken);
+            }
+            script.step(ms(10), true);
+        }
+        assert_near(share(&report_on(script.finish()).gpus[0], cause), 1.0, 0.1);
     }
 }

@@ -275,7 +275,7 @@ fn diff_keeps_no_change_apart_from_not_knowing() {
 fn parts_causes_and_functions_are_compared_for_as_many_samples() {
     let with_functions = |mut changes: Value, functions: &[(&str, &str, f64)]| {
         let listed = |&(function, file, seconds): &(&str, &str, f64)| json!({"function": function, "file": file, "line": 7, "seconds": seconds, "stack": []});
-        let evidence = json!({"summary": "decoding", "seconds": 2.7, "kind": "peer", "address": "", "functions": Vec::from_iter(functions.iter().map(listed))});
+        let evidence = json!({"summary": "decoding", "seconds": 2.7, "kind": "peer", "address": "", "functions": functions.iter().map(listed).collect::<Vec<_>>()});
         changes["causes"] = json!([{"cause": "storage.object", "seconds": 2.7, "evidence": [evidence]}, {"cause": "unknown", "seconds": 0.009}]);
         changes["idle_s"] = json!(2.709);
         run(&changes)
@@ -293,15 +293,15 @@ fn parts_causes_and_functions_are_compared_for_as_many_samples() {
 
     assert_eq!(change.headline(), "320 → 267 samples a second, time for a sample +20.0% ± 4.1");
     let parts = change.parts.iter().map(|each| both(each.part.name(), each.before, each.after));
-    assert_eq!(Vec::from_iter(parts), ["data 30 ms → 50 ms", "forward 70 ms → 70 ms"]);
-    assert_eq!(change.parts[0].idle, [0.03, 0.04]);
+    assert_eq!(parts.collect::<Vec<_>>(), ["data 30 ms → 50 ms", "forward 70 ms → 70 ms"]);
+    assert_eq!(change.parts[0].idle.map(|seconds| change.amount(seconds)), ["30 ms", "40 ms"]);
     let causes = change.notable_causes().map(|each| (both(&each.cause, each.before, each.after), each.evidence.as_deref()));
     assert_eq!(
-        Vec::from_iter(causes),
+        causes.collect::<Vec<_>>(),
         [("busy 70 ms → 96 ms".to_owned(), None), ("storage.object 30 ms → 24 ms".to_owned(), Some("decoding"))]
     );
     let functions = change.notable_functions().map(|each| format!("{} {}", each.file, change.signed(each.growth())));
-    assert_eq!(Vec::from_iter(functions), ["/new/data.py +10 ms"]);
+    assert_eq!(functions.collect::<Vec<_>>(), ["/new/data.py +10 ms"]);
 }
 
 #[test]
@@ -317,7 +317,7 @@ fn ranks_are_paired_by_rank_and_not_by_gpu() {
     let (one, two) = (ranks(&[(0, 0.1)]), ranks(&[(0, 0.1), (1, 0.2)]));
     let change = compare(&two, &ranks(&[(1, 0.2), (0, 0.1)])).unwrap();
     let verdicts = change.gpus.iter().map(|gpu| (gpu.label.as_str(), gpu.verdict == Direction::Same));
-    assert_eq!(Vec::from_iter(verdicts), [("Rank 0", true), ("Rank 1", true)]);
+    assert_eq!(verdicts.collect::<Vec<_>>(), [("Rank 0", true), ("Rank 1", true)]);
     assert_eq!(compare(&one, &one).unwrap().gpus[0].label, "GPU 0");
     assert!(compare(&one, &two).is_err_and(|why| why.contains("used 1 GPUs and the new run 2")));
 }

@@ -22,7 +22,9 @@ use super::classify::Cause;
 use super::findings::{GpuReport, Verdict};
 use super::idle::{Gap, Method};
 use super::topology::Topology;
-use crate::recording::{Batch, Excerpt, Loss, Operation, Party, PythonSample, Target};
+use crate::recording::{
+    Batch, Excerpt, Loss, Operation, Party, PythonFrame, PythonSample, PythonStack, Target,
+};
 use crate::report::{Report, analyse};
 use crate::testing::seeded;
 use crate::timeline::Timeline;
@@ -44,6 +46,20 @@ fn assert_near(actual: f64, expected: f64, tolerance: f64) {
         (actual - expected).abs() <= tolerance,
         "{actual} is not {expected}"
     );
+}
+
+/// A stack of one frame, at line 7.
+fn add_stack(records: &mut Batch, id: u32, file: &str, function: &str) {
+    records.python_frames.push(PythonFrame {
+        id,
+        function: function.to_owned(),
+        file: file.to_owned(),
+        line: 7,
+    });
+    records.python_stacks.push(PythonStack {
+        id,
+        frames: vec![id],
+    });
 }
 
 /// For each batch the worker sleeps and computes, and a feeder passes the result to the trainer.

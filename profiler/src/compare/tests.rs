@@ -236,6 +236,7 @@ fn evaluations_are_compared_apart_from_the_steps() {
     assert_regressions(&[
         (reads(0.25, 0.4), reads(0.5, 0.6), Fail, "The device's own work grew most"),
         (reads(0.25, 0.4), reads(0.5, 0.8), Fail, "storage.disk grew most"),
+        (json!({}), unrepeated(1), Fail, "± 50.2"),
         (json!({}), unrepeated(3), Fail, "± 50.2"),
         (json!({}), unrepeated(4), CannotTell, "record more evaluations"),
         (json!({}), json!({EVALUATION: 0.5}), Fail, "250 ms → 500 ms, +100.0% ± 5.7, limit 5%; 10% → 10% of the window. The device's own work grew most"),

@@ -4,7 +4,7 @@ use super::script::START;
 use super::*;
 use crate::recording::{
     Affinity, CpuIdleness, CpuSample, Disk, File, Limit, Limits, Mount, NativeSymbol, Outsider,
-    Peer, PythonFrame, PythonStack, State, Turn,
+    Peer, State, Turn,
 };
 
 const DELAY: u64 = ms(40);
@@ -134,17 +134,7 @@ impl Act {
             script.step(ms(10), true);
         }
         if let Some((file, function)) = self.frame {
-            let (file, function) = (file.to_owned(), function.to_owned());
-            records.python_frames.push(PythonFrame {
-                id: 1,
-                function,
-                file,
-                line: 7,
-            });
-            records.python_stacks.push(PythonStack {
-                id: 1,
-                frames: vec![1],
-            });
+            add_stack(&mut records, 1, file, function);
         }
         records.append(script.finish());
         self.setting.inspect(|setting| setting(&mut records));
@@ -359,15 +349,7 @@ fn a_function_is_put_in_a_library_only_if_their_times_must_overlap() {
     let summary = |in_both: usize| {
         let cpu = Some(CpuSample::default());
         let mut records = Act { cpu, ..runs() }.at("data.py", "decode").job(WORKER);
-        records.python_frames.push(PythonFrame {
-            id: 2,
-            function: "crop".to_owned(),
-            ..PythonFrame::default()
-        });
-        records.python_stacks.push(PythonStack {
-            id: 2,
-            frames: vec![2],
-        });
+        add_stack(&mut records, 2, "", "crop");
         for sample in &mut records.python_samples[16..] {
             sample.stack = 2;
         }

@@ -1,7 +1,7 @@
 //! The rules that depend on who woke the trainer.
 
 use super::*;
-use crate::recording::{Change, PythonFrame, PythonStack, TaskChange};
+use crate::recording::{Change, TaskChange};
 
 /// The trainer waits this many times for a process that has no relay, and that computes and then sleeps.
 /// `frame` is the file and function in which the trainer waits.
@@ -33,16 +33,7 @@ fn waits_for_a_helper(times: usize, name: &str, frame: Option<(&str, &str)>) -> 
         ..TaskChange::default()
     });
     if let Some((file, function)) = frame {
-        records.python_frames.push(PythonFrame {
-            id: 1,
-            function: function.to_owned(),
-            file: file.to_owned(),
-            line: 7,
-        });
-        records.python_stacks.push(PythonStack {
-            id: 1,
-            frames: vec![1],
-        });
+        add_stack(&mut records, 1, file, function);
         records
             .python_samples
             .extend(moments.into_iter().map(|time| PythonSample {
